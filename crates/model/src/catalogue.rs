@@ -1,0 +1,88 @@
+//! Node types and their prices.
+
+use crate::{Money, Resources, Symbol, well_known};
+
+/// Where the built-in prices come from.
+pub const SOURCE: &str = "Scaleway's fr-par-2 list prices of 2026-07-30";
+
+const GIB: i64 = 1 << 30;
+
+/// Name, vCPUs, GiB, GPUs, architecture, and millionths of a euro an hour.
+const BUILT_IN: [(&str, i64, i64, i64, &str, i64); 16] = [
+    ("POP2-2C-8G", 2, 8, 0, "amd64", 73_500),
+    ("POP2-4C-16G", 4, 16, 0, "amd64", 147_000),
+    ("POP2-8C-32G", 8, 32, 0, "amd64", 290_000),
+    ("POP2-16C-64G", 16, 64, 0, "amd64", 590_000),
+    ("POP2-HM-2C-16G", 2, 16, 0, "amd64", 103_000),
+    ("POP2-HM-8C-64G", 8, 64, 0, "amd64", 412_000),
+    ("POP2-HC-2C-4G", 2, 4, 0, "amd64", 53_200),
+    ("POP2-HC-8C-16G", 8, 16, 0, "amd64", 212_800),
+    ("PRO2-XXS", 2, 8, 0, "amd64", 56_100),
+    ("PRO2-XS", 4, 16, 0, "amd64", 112_200),
+    ("PRO2-S", 8, 32, 0, "amd64", 223_380),
+    ("BASIC2-A4C-16G", 4, 16, 0, "arm64", 68_900),
+    ("STANDARD2-A8C-32G", 8, 32, 0, "arm64", 234_300),
+    ("L4-1-24G", 8, 48, 1, "amd64", 787_500),
+    ("L40S-1-48G", 8, 96, 1, "amd64", 1_469_916),
+    ("H100-1-80G", 24, 240, 1, "amd64", 2_866_500),
+];
+
+const DEFAULT_ROOT_VOLUME: i64 = 20_000_000_000;
+pub const DEFAULT_POD_SLOTS: i64 = 110;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeType {
+    pub name: Symbol,
+    pub capacity: Resources,
+    pub architecture: Option<Symbol>,
+    pub hourly_price: Option<Money>,
+}
+
+impl NodeType {
+    /// What is left for pods, erring low: a guess that is too generous wastes a launch.
+    pub fn estimated_allocatable(&self, root_volume_bytes: Option<i64>) -> Resources {
+        let capacity = &self.capacity;
+        if capacity.cpu == 0 || capacity.memory == 0 {
+            return Resources::default();
+        }
+        let memory = (capacity.memory - GIB - capacity.memory / 50).max(capacity.memory / 2);
+        Resources {
+            cpu: (capacity.cpu - 200).max(capacity.cpu / 2),
+            memory: memory >> 20 << 20,
+            storage: root_volume_bytes.unwrap_or(DEFAULT_ROOT_VOLUME) / 5 * 4,
+            pods: DEFAULT_POD_SLOTS,
+            extended: capacity.extended.clone(),
+        }
+    }
+}
+
+/// Scaleway's API spells `POP2-4C-16G` as `pop2_4c_16g`.
+pub fn same_type(a: &str, b: &str) -> bool {
+    let fold = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_uppercase() };
+    a.bytes().map(fold).eq(b.bytes().map(fold))
+}
+
+pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.iter().map(|entry| entry.0)
+}
+
+/// The built-in entry, with whatever the user's entry of that name sets laid over it.
+pub fn find(name: &str, overrides: &[NodeType]) -> Option<NodeType> {
+    let built_in = BUILT_IN.iter().find(|entry| same_type(entry.0, name));
+    let built_in = built_in.map(|&(name, cores, gib, gpus, architecture, price)| {
+        let mut capacity = Resources { cpu: cores * 1000, memory: gib * GIB, ..Resources::default() };
+        capacity.set(well_known::GPU, gpus);
+        NodeType {
+            name: name.into(),
+            capacity,
+            architecture: Some(architecture.into()),
+            hourly_price: Some(Money(price)),
+        }
+    });
+    let Some(own) = overrides.iter().find(|entry| same_type(&entry.name, name)) else { return built_in };
+    let mut merged = built_in.unwrap_or_else(|| own.clone());
+    own.capacity.iter().for_each(|(resource, amount)| merged.capacity.set(resource, amount));
+    merged.architecture = own.architecture.clone().or(merged.architecture);
+    merged.hourly_price = own.hourly_price.or(merged.hourly_price);
+    Some(merged)
+}

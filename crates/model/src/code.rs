@@ -1,0 +1,69 @@
+//! Reason codes. They are stored in clusters and matched by scripts, so none may be renamed.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! codes {
+    ($($code:ident)*) => {
+        /// `docs/reason-codes.md` says what each means.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum Code { $($code,)* }
+
+        impl Code {
+            pub const ALL: &[Code] = &[$(Code::$code,)*];
+        }
+    };
+}
+
+codes! {
+    // Why a pod does not fit a node.
+    SchedulingGated Cordoned UntoleratedTaint NodeSelector InsufficientResources HostPortTaken
+    PodAffinity PodAntiAffinity TopologySpread
+    ClaimMissing ClaimUnbound ClaimInUse VolumeElsewhere VolumeUnavailable VolumeLimit DiskConflict
+    // Why no pool grows for it.
+    NoPools TooLarge ResourceUndeclared NotModelled Expendable WaitingForPreemption ScaleUpDelayed
+    PoolAtMaximum PoolNotAutoscaled PoolBackedOff NodeShapeUnknown ClusterLimit PriceUnknown
+    // Why a machine is added or removed.
+    PendingPods BelowMinimum BelowSize Empty Underutilized Unready AboveMaximum AboveSize
+    // Why a node stays.
+    NotInAPool NoMachine StateUnreadable Arriving Leaving NotReady PoolAtMinimum AtSize PoolScaleUpOnly
+    ScaleDownDisabled ScaleDownDisabledAnnotation Utilized NeededForPods NoPlaceToMovePods ZoneSpread
+    NotUnneededLongEnough RecentScaleUp RecentlyFailed BudgetExhausted Flapping
+    NotSafeToEvict WaitingForCompletion BarePod CustomController ControllerNotFound MinReplicas Singleton
+    SystemPod LocalStorage ToleratesRemoval PdbBlocks PdbOverlap
+    // What stops a pool or the whole cluster.
+    Paused MassFailure IncompleteView InvalidSpec NoProvider PoolObserveOnly PoolDeleted DuplicateGroup
+    ProviderUnavailable ProviderRefused OutOfStock QuotaExceeded MachinesUnmatched
+    // How an operation stands or ended.
+    WaitingForProvider WaitingForScheduler WaitingForPods WaitingForReplacements WaitingForVolumes DeletionDelayed
+    Done Superseded NeverJoined NeverUsable HelpedNoPod DrainStalled LateArrival NodeReplaced
+    // Routine.
+    Reconciled Healthy UndeclaredTaint InactiveFields
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Why something is done, awaited or refused. Events, statuses and `plan` all show the same ones.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reason {
+    pub code: Code,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.message, self.code)
+    }
+}

@@ -1,0 +1,139 @@
+//! Labels and the selectors that match them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Symbol;
+
+/// Sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "BTreeMap<Symbol, Symbol>", into = "BTreeMap<Symbol, Symbol>")]
+pub struct Labels(Vec<(Symbol, Symbol)>);
+
+impl Labels {
+    /// The fast look-up: it compares pointers.
+    pub fn value(&self, key: &Symbol) -> Option<&Symbol> {
+        self.0.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Symbol> {
+        self.0.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+    }
+
+    pub fn insert(&mut self, key: impl Into<Symbol>, value: impl Into<Symbol>) {
+        let (key, value) = (key.into(), value.into());
+        match self.0.binary_search_by(|(known, _)| known.cmp(&key)) {
+            Ok(at) => self.0[at].1 = value,
+            Err(at) => self.0.insert(at, (key, value)),
+        }
+    }
+
+    /// Adds `other`, whose values win.
+    pub fn overlay(&mut self, other: &Labels) {
+        other.iter().for_each(|(key, value)| self.insert(key.clone(), value.clone()));
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&Symbol, &Symbol) -> bool) {
+        self.0.retain(|(key, value)| keep(key, value));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Symbol, &Symbol)> {
+        self.0.iter().map(|(key, value)| (key, value))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl From<BTreeMap<Symbol, Symbol>> for Labels {
+    fn from(map: BTreeMap<Symbol, Symbol>) -> Self {
+        Self(map.into_iter().collect())
+    }
+}
+
+impl From<Labels> for BTreeMap<Symbol, Symbol> {
+    fn from(labels: Labels) -> Self {
+        labels.0.into_iter().collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Requirement {
+    pub key: Symbol,
+    pub operator: Operator,
+    pub values: Vec<Symbol>,
+}
+
+impl Requirement {
+    pub fn equals(key: &Symbol, value: &Symbol) -> Self {
+        Self { key: key.clone(), operator: Operator::In, values: vec![value.clone()] }
+    }
+
+    pub fn accepts(&self, value: Option<&Symbol>) -> bool {
+        let numbers = || match self.values.as_slice() {
+            [bound] => Some((value?.parse::<i64>().ok()?, bound.parse::<i64>().ok()?)),
+            _ => None,
+        };
+        match self.operator {
+            Operator::In => value.is_some_and(|value| self.values.contains(value)),
+            Operator::NotIn => !value.is_some_and(|value| self.values.contains(value)),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => numbers().is_some_and(|(value, bound)| value > bound),
+            Operator::Lt => numbers().is_some_and(|(value, bound)| value < bound),
+        }
+    }
+}
+
+/// All requirements must hold, so an empty selector matches everything.
+/// Where Kubernetes has an absent selector match nothing, the model holds an `Option`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Selector(pub Vec<Requirement>);
+
+impl Selector {
+    pub fn matching(labels: &Labels) -> Self {
+        Self(labels.iter().map(|(key, value)| Requirement::equals(key, value)).collect())
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| requirement.accepts(labels.value(&requirement.key)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NodeSelectorTerm {
+    pub labels: Selector,
+    /// Requirements on `metadata.name`, the only field that Kubernetes allows.
+    pub name: Vec<Requirement>,
+}
+
+/// Any one term must hold. An empty term matches nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NodeSelector(pub Vec<NodeSelectorTerm>);
+
+impl NodeSelector {
+    /// Without a name, requirements on it are passed over, as the scheduler does for volumes.
+    pub fn matches(&self, name: Option<&Symbol>, labels: &Labels) -> bool {
+        self.0.iter().any(|term| {
+            !(term.labels.0.is_empty() && term.name.is_empty())
+                && term.labels.matches(labels)
+                && (name.is_none() || term.name.iter().all(|requirement| requirement.accepts(name)))
+        })
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Symbol> {
+        self.0.iter().flat_map(|term| &term.labels.0).map(|requirement| &requirement.key)
+    }
+}

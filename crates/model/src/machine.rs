@@ -1,0 +1,117 @@
+//! What a provider knows: groups of machines.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, Labels, Resources, Symbol, Taint, Time};
+
+/// A machine's ID in a form that is the same whether the node or the provider spelt it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProviderId(Symbol);
+
+impl ProviderId {
+    /// Clouds vary the case and the number of slashes. An empty ID identifies nothing.
+    pub fn normalise(id: &str) -> Option<ProviderId> {
+        let lower = id.trim().to_ascii_lowercase();
+        let parts: Vec<&str> = lower.split('/').filter(|part| !part.is_empty()).collect();
+        (!parts.is_empty()).then(|| ProviderId(parts.join("/").into()))
+    }
+}
+
+/// Sorted by what the caller should do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProviderFault {
+    /// The call may or may not have taken effect: read again, then try again.
+    Retry,
+    OutOfStock,
+    Quota,
+    Misconfigured,
+}
+
+impl ProviderFault {
+    pub fn code(self) -> Code {
+        match self {
+            ProviderFault::Retry => Code::ProviderUnavailable,
+            ProviderFault::OutOfStock => Code::OutOfStock,
+            ProviderFault::Quota => Code::QuotaExceeded,
+            ProviderFault::Misconfigured => Code::ProviderRefused,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct ProviderError {
+    pub fault: ProviderFault,
+    pub message: String,
+}
+
+impl ProviderError {
+    pub fn new(fault: ProviderFault, message: impl Into<String>) -> Self {
+        Self { fault, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum MachineState {
+    Creating,
+    Running,
+    Failed(ProviderError),
+    Deleting,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    /// The provider's handle for it.
+    pub id: Symbol,
+    pub provider_id: Option<ProviderId>,
+    pub state: MachineState,
+    pub created: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    /// How many machines it should have, not counting those being deleted.
+    pub target: u32,
+    pub machines: Vec<Machine>,
+    /// The revision of the `GroupSpec` that new machines are made from.
+    pub revision: String,
+}
+
+/// What a group's new machines should be like.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupSpec {
+    pub revision: String,
+    pub labels: Labels,
+    /// The pool's own and its startup taints.
+    pub taints: Vec<Taint>,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub version: Option<String>,
+    /// The pool's `providerOptions`, as JSON.
+    pub options: String,
+}
+
+/// The engine's latest knowledge of one pool's group.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GroupView {
+    /// `None` if the provider has no such group, or has never answered.
+    pub group: Option<Group>,
+    /// Why the last read failed, or why it is in doubt.
+    pub error: Option<ProviderError>,
+    /// A change is under way at the provider, so `group` is about to be outdated.
+    pub busy: bool,
+    /// The provider's refusal of a change, and the operation that asked for it if one did.
+    pub refusal: Option<(Option<Symbol>, ProviderError)>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_id_are_equal_and_an_empty_id_is_none() {
+        assert_eq!(ProviderId::normalise("aws:///eu-1a/I-0ab "), ProviderId::normalise("aws://eu-1a/i-0ab"));
+        assert_ne!(ProviderId::normalise("aws:///eu-1a/i-0ab"), ProviderId::normalise("aws:///eu-1b/i-0ab"));
+        assert_eq!(ProviderId::normalise(" "), None);
+    }
+}

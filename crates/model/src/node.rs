@@ -1,0 +1,114 @@
+//! Nodes, and the state that Poolwright keeps on them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Effect, Labels, Meta, Pod, ProviderId, Resources, Symbol, Taint, Time, well_known};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: Symbol,
+    pub meta: Meta,
+    pub provider_id: Option<ProviderId>,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub allocatable: Resources,
+    pub capacity: Resources,
+    pub ready: bool,
+    /// When `ready` took its present value.
+    pub ready_changed: Time,
+    /// `None` until Poolwright first manages the node.
+    pub state: Option<NodeState>,
+    /// The state annotation is there, but mangled or from a later version.
+    pub state_unreadable: bool,
+    pub scale_down_disabled: bool,
+    /// Another controller asks for time before the machine goes.
+    pub deletion_delayed: bool,
+    /// The pool that another tool says it belongs to.
+    pub foreign_pool: Option<Symbol>,
+}
+
+impl Node {
+    pub fn zone(&self) -> Option<&Symbol> {
+        self.labels.get(well_known::ZONE).or_else(|| self.labels.get(well_known::LEGACY_ZONE))
+    }
+
+    pub fn node_type(&self) -> Option<&Symbol> {
+        self.labels.get(well_known::INSTANCE_TYPE).or_else(|| self.labels.get(well_known::LEGACY_INSTANCE_TYPE))
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
+            .iter()
+            .any(|role| self.labels.get(role).is_some())
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn unneeded_since(&self) -> Option<Time> {
+        self.state.as_ref()?.unneeded_since
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaintKey {
+    pub key: Symbol,
+    pub effect: Effect,
+}
+
+/// Stored as JSON in the `poolwright.dev/state` annotation, in the same write as what it describes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeState {
+    pub version: u32,
+    /// The pool's fingerprint when the node was first seen.
+    pub fingerprint: String,
+    /// Whether the node's arrival is over. It never counts as arriving again.
+    pub arrived: bool,
+    /// The labels that Poolwright put there, and so may remove.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Symbol>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<TaintKey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unneeded_since: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removing_since: Option<Time>,
+}
+
+impl NodeState {
+    pub const VERSION: u32 = 1;
+
+    pub fn parse(annotation: &str) -> Option<NodeState> {
+        serde_json::from_str::<NodeState>(annotation).ok().filter(|state| state.version == Self::VERSION)
+    }
+}
+
+/// A node and its pods, read from the API server rather than the cache.
+#[derive(Clone, Debug)]
+pub struct NodeCheck {
+    /// When the read was asked for.
+    pub at: Time,
+    pub node: Option<Node>,
+    pub pods: Vec<Pod>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_state_of_version_1_opens_whole() {
+        let stored = r#"{"version":1,"fingerprint":"ab","arrived":true,"labels":["a/b"],"taints":[{"key":"k","effect":"NoSchedule"}],"unneededSince":"2026-07-30T12:00:00Z","removingSince":"2026-07-30T12:10:00.25Z"}"#;
+        assert_eq!(serde_json::to_string(&NodeState::parse(stored).unwrap()).unwrap(), stored);
+    }
+
+    #[test]
+    fn state_from_another_version_is_not_guessed_at() {
+        for stored in [r#"{"version":2}"#, "{}", "nonsense"] {
+            assert_eq!(NodeState::parse(stored), None);
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Identities of Kubernetes objects, and the record that each is reduced to.
+
+use std::fmt;
+
+use crate::{
+    Attachment, Autoscaler, Claim, Controller, DisruptionBudget, Labels, Node, Operation, Pod, Pool, Shape,
+    StorageCapacity, StorageClass, Symbol, Time, Volume,
+};
+
+macro_rules! kinds {
+    ($($kind:ident $api_version:literal $plural:literal $namespaced:literal,)*) => {
+        /// The kinds that Poolwright reads, spelt as Kubernetes spells them.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($kind,)* }
+
+        impl Kind {
+            pub const ALL: &[Kind] = &[$(Kind::$kind,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Kind::$kind => stringify!($kind),)* }
+            }
+
+            pub fn api_version(self) -> &'static str {
+                match self { $(Kind::$kind => $api_version,)* }
+            }
+
+            pub fn plural(self) -> &'static str {
+                match self { $(Kind::$kind => $plural,)* }
+            }
+
+            pub fn is_namespaced(self) -> bool {
+                match self { $(Kind::$kind => $namespaced,)* }
+            }
+        }
+    };
+}
+
+kinds! {
+    NodePool "poolwright.dev/v1alpha1" "nodepools" false,
+    Autoscaler "poolwright.dev/v1alpha1" "autoscalers" false,
+    NodeOperation "poolwright.dev/v1alpha1" "nodeoperations" false,
+    Node "v1" "nodes" false,
+    Pod "v1" "pods" true,
+    Namespace "v1" "namespaces" false,
+    Deployment "apps/v1" "deployments" true,
+    ReplicaSet "apps/v1" "replicasets" true,
+    ReplicationController "v1" "replicationcontrollers" true,
+    StatefulSet "apps/v1" "statefulsets" true,
+    DaemonSet "apps/v1" "daemonsets" true,
+    Job "batch/v1" "jobs" true,
+    PodDisruptionBudget "policy/v1" "poddisruptionbudgets" true,
+    PersistentVolumeClaim "v1" "persistentvolumeclaims" true,
+    PersistentVolume "v1" "persistentvolumes" false,
+    StorageClass "storage.k8s.io/v1" "storageclasses" false,
+    CSINode "storage.k8s.io/v1" "csinodes" false,
+    CSIDriver "storage.k8s.io/v1" "csidrivers" false,
+    CSIStorageCapacity "storage.k8s.io/v1" "csistoragecapacities" true,
+    VolumeAttachment "storage.k8s.io/v1" "volumeattachments" false,
+    LimitRange "v1" "limitranges" true,
+    RuntimeClass "node.k8s.io/v1" "runtimeclasses" false,
+    PriorityClass "scheduling.k8s.io/v1" "priorityclasses" false,
+}
+
+impl Kind {
+    /// The kind with this name in the API group of `api_version`, whatever the version.
+    pub fn find(api_version: &str, name: &str) -> Option<Kind> {
+        fn group(api_version: &str) -> &str {
+            api_version.rsplit_once('/').map_or("", |(group, _)| group)
+        }
+        Kind::ALL.iter().copied().find(|kind| kind.name() == name && group(kind.api_version()) == group(api_version))
+    }
+
+    /// Whether Poolwright defines it.
+    pub fn is_ours(self) -> bool {
+        matches!(self, Kind::NodePool | Kind::Autoscaler | Kind::NodeOperation)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// The namespace is empty for cluster-scoped objects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: Symbol,
+    pub name: Symbol,
+}
+
+impl Key {
+    pub fn new(namespace: &Symbol, name: &Symbol) -> Self {
+        Self { namespace: namespace.clone(), name: name.clone() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{}{slash}{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectRef {
+    pub kind: Kind,
+    pub key: Key,
+}
+
+impl ObjectRef {
+    pub fn cluster_scoped(kind: Kind, name: &Symbol) -> Self {
+        Self { kind, key: Key::new(&Symbol::default(), name) }
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.key)
+    }
+}
+
+/// What a write to an object needs as its precondition. Empty for an object that no cluster has stored.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Meta {
+    pub uid: String,
+    pub version: u64,
+    pub generation: i64,
+    pub created: Time,
+    pub deleting: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Object {
+    Pool(Box<Pool>),
+    Autoscaler(Box<Autoscaler>),
+    Operation(Box<Operation>),
+    Node(Box<Node>),
+    Pod(Box<Pod>),
+    Namespace(Labels),
+    Controller(Controller),
+    DaemonSet(Shape),
+    Budget(DisruptionBudget),
+    Claim(Claim),
+    Volume(Volume),
+    StorageClass(StorageClass),
+    /// How many volumes of each driver a node can attach.
+    VolumeLimits(Vec<(Symbol, u32)>),
+    /// Whether the driver publishes its capacity.
+    Driver(bool),
+    StorageCapacity(StorageCapacity),
+    Attachment(Attachment),
+    /// It exists but could not be understood. A pod's node is kept where known, to confine the doubt to it.
+    Unreadable {
+        problem: String,
+        node: Option<Symbol>,
+    },
+}
+
+impl Object {
+    /// Only the kinds that Poolwright writes keep one.
+    pub fn meta(&self) -> Option<&Meta> {
+        match self {
+            Object::Pool(pool) => Some(&pool.meta),
+            Object::Autoscaler(autoscaler) => Some(&autoscaler.meta),
+            Object::Operation(operation) => Some(&operation.meta),
+            Object::Node(node) => Some(&node.meta),
+            _ => None,
+        }
+    }
+}

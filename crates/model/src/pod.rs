@@ -1,0 +1,250 @@
+//! Pods as admitted, their controllers and their disruption budgets.
+
+use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{
+    Disk, Interned, Key, Kind, Labels, NodeSelector, ObjectRef, Resources, Selector, Symbol, Taint, Time, Toleration,
+};
+
+/// What a pod asks of a node by itself, whatever else runs there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeFilter {
+    pub selector: Selector,
+    pub affinity: Option<NodeSelector>,
+    pub tolerations: Vec<Toleration>,
+}
+
+impl NodeFilter {
+    pub fn selects(&self, name: &Symbol, labels: &Labels) -> bool {
+        self.selector.matches(labels)
+            && self.affinity.as_ref().is_none_or(|affinity| affinity.matches(Some(name), labels))
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
+    pub fn untolerated<'a>(&self, taints: &'a [Taint]) -> Option<&'a Taint> {
+        taints.iter().find(|taint| taint.repels() && !self.tolerates(taint))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    /// `None` is every address.
+    pub address: Option<Symbol>,
+    pub protocol: Symbol,
+    pub port: u16,
+}
+
+impl HostPort {
+    pub fn conflicts_with(&self, other: &HostPort) -> bool {
+        self.port == other.port
+            && self.protocol == other.protocol
+            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
+    }
+}
+
+/// A required pod affinity or anti-affinity term, with its namespaces and label keys resolved.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct AffinityTerm {
+    pub selector: Option<Selector>,
+    pub namespaces: Vec<Symbol>,
+    pub namespace_selector: Option<Selector>,
+    pub topology_key: Symbol,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub selector: Option<Selector>,
+    pub topology_key: Symbol,
+    pub max_skew: u32,
+    pub min_domains: u32,
+    /// `DoNotSchedule` rather than `ScheduleAnyway`.
+    pub hard: bool,
+    pub honours_node_affinity: bool,
+    pub honours_taints: bool,
+}
+
+/// A constraint that the scheduling model cannot see.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Unmodelled {
+    ResourceClaims,
+    Scheduler(Symbol),
+}
+
+impl fmt::Display for Unmodelled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Unmodelled::ResourceClaims => f.write_str("it uses DRA resource claims, which are not modelled"),
+            Unmodelled::Scheduler(name) => write!(f, "it is placed by the scheduler {name}, which is not modelled"),
+        }
+    }
+}
+
+/// Everything the scheduler looks at, bar volume claims. Replicas share one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodShape {
+    pub namespace: Symbol,
+    pub labels: Labels,
+    /// Includes the one pod slot.
+    pub requests: Resources,
+    pub filter: Interned<NodeFilter>,
+    pub host_ports: Vec<HostPort>,
+    pub affinity: Vec<AffinityTerm>,
+    pub anti_affinity: Vec<AffinityTerm>,
+    pub spreads: Vec<Spread>,
+    pub disks: Vec<Disk>,
+    pub priority: i32,
+    pub never_preempts: bool,
+    pub unmodelled: Option<Unmodelled>,
+}
+
+pub type Shape = Interned<PodShape>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PodPhase {
+    #[default]
+    Pending,
+    Running,
+    Finished,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PodRole {
+    #[default]
+    Ordinary,
+    Daemon,
+    /// The API's copy of a kubelet's static pod.
+    Mirror,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SafeToEvict {
+    Yes,
+    No,
+    OnCompletion,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Owner {
+    /// `None` for a kind that Poolwright does not read.
+    pub kind: Option<Kind>,
+    pub name: Symbol,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub key: Key,
+    pub uid: String,
+    pub created: Time,
+    pub shape: Shape,
+    /// Names of the PersistentVolumeClaims that it mounts.
+    pub claims: Vec<Symbol>,
+    pub node: Option<Symbol>,
+    /// Where the scheduler is preempting other pods for it.
+    pub nominated_node: Option<Symbol>,
+    pub gated: bool,
+    /// The scheduler has tried it and found no node.
+    pub unschedulable: bool,
+    pub phase: PodPhase,
+    pub ready: bool,
+    /// Set once it is terminating: the end of its grace period.
+    pub stops_by: Option<Time>,
+    pub grace: Duration,
+    pub role: PodRole,
+    pub owner: Option<Owner>,
+    pub safe_to_evict: Option<SafeToEvict>,
+    /// A volume whose data would be lost with the node, and that no annotation gives up.
+    pub local_volume: Option<Symbol>,
+    pub evict_daemon: Option<bool>,
+    pub scale_up_delay: Duration,
+}
+
+impl Pod {
+    pub fn is_pending(&self) -> bool {
+        self.node.is_none() && self.phase != PodPhase::Finished && self.stops_by.is_none()
+    }
+
+    pub fn reference(&self) -> ObjectRef {
+        ObjectRef { kind: Kind::Pod, key: self.key.clone() }
+    }
+
+    pub fn controller(&self) -> Option<ObjectRef> {
+        let owner = self.owner.as_ref()?;
+        Some(ObjectRef { kind: owner.kind?, key: Key::new(&self.key.namespace, &owner.name) })
+    }
+}
+
+/// A ReplicaSet, ReplicationController, StatefulSet or Job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Controller {
+    pub replicas: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IntOrPercent {
+    Count(u32),
+    Percent(u32),
+}
+
+impl IntOrPercent {
+    /// Percentages round up.
+    pub fn of(self, total: u32) -> u32 {
+        match self {
+            IntOrPercent::Count(count) => count,
+            IntOrPercent::Percent(percent) => (u64::from(total) * u64::from(percent)).div_ceil(100) as u32,
+        }
+    }
+}
+
+impl FromStr for IntOrPercent {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parsed = match text.strip_suffix('%') {
+            Some(number) => number.parse().ok().filter(|percent| *percent <= 100).map(IntOrPercent::Percent),
+            None => text.parse().ok().map(IntOrPercent::Count),
+        };
+        parsed.ok_or_else(|| format!("{text:?} is neither a count nor a percentage; write it like 2 or 10%"))
+    }
+}
+
+impl Serialize for IntOrPercent {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            IntOrPercent::Count(count) => serializer.serialize_u32(*count),
+            IntOrPercent::Percent(percent) => serializer.collect_str(&format_args!("{percent}%")),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for IntOrPercent {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        crate::quantity::string_or_number(deserializer, "a count or a percentage")
+    }
+}
+
+impl schemars::JsonSchema for IntOrPercent {
+    fn schema_name() -> Cow<'static, str> {
+        "IntOrPercent".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"x-kubernetes-int-or-string": true, "pattern": "^([0-9]+|(100|[0-9]{1,2})%)$"})
+    }
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DisruptionBudget {
+    pub selector: Option<Selector>,
+    pub min_available: Option<IntOrPercent>,
+    pub max_unavailable: Option<IntOrPercent>,
+    pub always_allows_unready: bool,
+    /// The disruption controller's figures. A manifest has none.
+    pub desired_healthy: Option<u32>,
+    pub disruptions_allowed: Option<u32>,
+}

@@ -1,0 +1,128 @@
+//! Cluster-wide settings.
+
+use std::{str::FromStr, time::Duration};
+
+use crate::{AutoscalerStatus, IntOrPercent, Meta, Money, Symbol, catalogue::NodeType};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expander {
+    Cheapest,
+    LeastWaste,
+    MostPods,
+    LeastNodes,
+    Priority,
+    Price,
+    Random,
+}
+
+impl Expander {
+    pub const NAMES: [(&str, Expander); 7] = [
+        ("cheapest", Expander::Cheapest),
+        ("least-waste", Expander::LeastWaste),
+        ("most-pods", Expander::MostPods),
+        ("least-nodes", Expander::LeastNodes),
+        ("priority", Expander::Priority),
+        ("price", Expander::Price),
+        ("random", Expander::Random),
+    ];
+}
+
+impl FromStr for Expander {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let name = text.trim().replace('_', "-");
+        Self::NAMES.iter().find(|(known, _)| *known == name).map(|(_, expander)| *expander).ok_or(())
+    }
+}
+
+/// Bounds on the whole cluster. CPU is in millicores and memory in bytes, both of capacity.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub max_nodes: Option<u32>,
+    pub max_cpu: Option<i64>,
+    pub max_memory: Option<i64>,
+    pub max_hourly_cost: Option<Money>,
+    pub min_cpu: Option<i64>,
+    pub min_memory: Option<i64>,
+}
+
+/// The Autoscaler's spec, which describes each field, with its defaults filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub expanders: Vec<Expander>,
+    pub balance_similar_node_groups: bool,
+    pub expendable_pods_priority_cutoff: i32,
+    pub new_pod_scale_up_delay: Duration,
+    pub max_node_provision_time: Duration,
+    pub scale_up_backoff: Duration,
+    pub scale_down_disabled: bool,
+    pub scale_down_delay_after_add: Duration,
+    pub scale_down_delay_after_failure: Duration,
+    pub scale_down_unneeded_time: Duration,
+    pub scale_down_unready_time: Duration,
+    pub scale_down_utilization_threshold: f64,
+    pub scale_down_gpu_utilization_threshold: f64,
+    pub ignore_daemon_sets_utilization: bool,
+    pub skip_nodes_with_local_storage: bool,
+    pub skip_nodes_with_system_pods: bool,
+    pub skip_nodes_with_custom_controller_pods: bool,
+    pub min_replica_count: u32,
+    pub protect_singletons: bool,
+    pub drain_delay_after_taint: Duration,
+    pub max_graceful_termination: Duration,
+    pub max_drain_stall: Duration,
+    pub consolidation: bool,
+    pub disruption_budget: IntOrPercent,
+    pub paused: bool,
+    pub limits: Limits,
+    pub node_types: Vec<NodeType>,
+    pub currency: Symbol,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            expanders: vec![Expander::Cheapest],
+            balance_similar_node_groups: false,
+            expendable_pods_priority_cutoff: -10,
+            new_pod_scale_up_delay: Duration::ZERO,
+            max_node_provision_time: Duration::from_mins(15),
+            scale_up_backoff: Duration::from_mins(5),
+            scale_down_disabled: false,
+            scale_down_delay_after_add: Duration::from_mins(10),
+            scale_down_delay_after_failure: Duration::from_mins(5),
+            scale_down_unneeded_time: Duration::from_mins(10),
+            scale_down_unready_time: Duration::from_mins(20),
+            scale_down_utilization_threshold: 0.5,
+            scale_down_gpu_utilization_threshold: 0.5,
+            ignore_daemon_sets_utilization: false,
+            skip_nodes_with_local_storage: true,
+            skip_nodes_with_system_pods: true,
+            skip_nodes_with_custom_controller_pods: true,
+            min_replica_count: 0,
+            protect_singletons: false,
+            drain_delay_after_taint: Duration::from_secs(5),
+            max_graceful_termination: Duration::from_mins(10),
+            max_drain_stall: Duration::from_mins(5),
+            consolidation: false,
+            disruption_budget: IntOrPercent::Percent(10),
+            paused: false,
+            limits: Limits::default(),
+            node_types: Vec::new(),
+            currency: "EUR".into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Autoscaler {
+    pub meta: Meta,
+    pub settings: Result<Settings, String>,
+    pub status: AutoscalerStatus,
+}
+
+impl Autoscaler {
+    /// The only name that one may have.
+    pub const NAME: &str = "default";
+}

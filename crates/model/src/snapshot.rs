@@ -1,0 +1,155 @@
+//! Everything that is known about a cluster at one moment.
+
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
+
+use crate::{
+    Autoscaler, Controller, DisruptionBudget, GroupView, Key, Kind, Labels, Meta, Node, NodeCheck, Object, ObjectRef,
+    Operation, Pod, Pool, Shape, Storage, Symbol,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub pools: BTreeMap<Symbol, Pool>,
+    pub autoscaler: Option<Autoscaler>,
+    pub operations: BTreeMap<Symbol, Operation>,
+    pub nodes: BTreeMap<Symbol, Node>,
+    pub pods: BTreeMap<Key, Pod>,
+    pub namespaces: BTreeMap<Symbol, Labels>,
+    pub controllers: BTreeMap<ObjectRef, Controller>,
+    pub daemon_sets: BTreeMap<Key, Shape>,
+    pub budgets: BTreeMap<Key, DisruptionBudget>,
+    pub storage: Storage,
+    /// What is wrong with each, and the node that it runs on.
+    pub unreadable: BTreeMap<ObjectRef, (String, Option<Symbol>)>,
+    /// Kinds whose objects may be missing or out of date.
+    pub incomplete: BTreeSet<Kind>,
+    /// Kinds of controller that the input leaves out altogether, so that their absence proves nothing.
+    pub assumed_controllers: BTreeSet<Kind>,
+    /// By pool. Read-only commands have none, and go by the nodes.
+    pub groups: BTreeMap<Symbol, GroupView>,
+    /// Pods whose eviction has been sent and that the cache does not yet show terminating.
+    pub evicting: BTreeSet<Key>,
+    /// By node.
+    pub checks: BTreeMap<Symbol, NodeCheck>,
+}
+
+fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: V) -> bool {
+    match map.entry(key) {
+        Entry::Occupied(entry) if *entry.get() == value => false,
+        entry => {
+            entry.insert_entry(value);
+            true
+        }
+    }
+}
+
+impl Snapshot {
+    /// Returns whether anything changed that a plan could depend on. A node's heartbeat does not count.
+    pub fn insert(&mut self, id: &ObjectRef, object: Object) -> bool {
+        let (key, name) = (id.key.clone(), id.key.name.clone());
+        let was_unreadable = self.unreadable.remove(id).is_some();
+        let storage = &mut self.storage;
+        let changed = match object {
+            Object::Pool(pool) => put(&mut self.pools, name, *pool),
+            Object::Autoscaler(autoscaler) => self.autoscaler.replace(*autoscaler) != self.autoscaler,
+            Object::Operation(operation) => put(&mut self.operations, name, *operation),
+            Object::Node(node) => {
+                if let Some(known) = self.nodes.get_mut(&name) {
+                    known.meta.version = node.meta.version;
+                }
+                put(&mut self.nodes, name, *node)
+            }
+            Object::Pod(pod) => put(&mut self.pods, key, *pod),
+            Object::Namespace(labels) => put(&mut self.namespaces, name, labels),
+            Object::Controller(controller) => put(&mut self.controllers, id.clone(), controller),
+            Object::DaemonSet(shape) => put(&mut self.daemon_sets, key, shape),
+            Object::Budget(budget) => put(&mut self.budgets, key, budget),
+            Object::Claim(claim) => put(&mut storage.claims, key, claim),
+            Object::Volume(volume) => put(&mut storage.volumes, name, volume),
+            Object::StorageClass(class) => put(&mut storage.classes, name, class),
+            Object::VolumeLimits(limits) => put(&mut storage.limits, name, limits),
+            Object::Driver(publishes_capacity) => put(&mut storage.drivers, name, publishes_capacity),
+            Object::StorageCapacity(capacity) => put(&mut storage.capacities, key, capacity),
+            Object::Attachment(attachment) => put(&mut storage.attachments, name, attachment),
+            // The last readable version stays: an object that cannot be read is not gone.
+            Object::Unreadable { problem, node } => put(&mut self.unreadable, id.clone(), (problem, node)),
+        };
+        changed || was_unreadable
+    }
+
+    /// Returns whether it was there.
+    pub fn remove(&mut self, id: &ObjectRef) -> bool {
+        let (key, name) = (&id.key, &id.key.name);
+        let storage = &mut self.storage;
+        let removed = match id.kind {
+            Kind::NodePool => self.pools.remove(name).is_some(),
+            Kind::Autoscaler => name == Autoscaler::NAME && self.autoscaler.take().is_some(),
+            Kind::NodeOperation => self.operations.remove(name).is_some(),
+            Kind::Node => self.nodes.remove(name).is_some(),
+            Kind::Pod => self.pods.remove(key).is_some(),
+            Kind::Namespace => self.namespaces.remove(name).is_some(),
+            Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
+                self.controllers.remove(id).is_some()
+            }
+            Kind::DaemonSet => self.daemon_sets.remove(key).is_some(),
+            Kind::PodDisruptionBudget => self.budgets.remove(key).is_some(),
+            Kind::PersistentVolumeClaim => storage.claims.remove(key).is_some(),
+            Kind::PersistentVolume => storage.volumes.remove(name).is_some(),
+            Kind::StorageClass => storage.classes.remove(name).is_some(),
+            Kind::CSINode => storage.limits.remove(name).is_some(),
+            Kind::CSIDriver => storage.drivers.remove(name).is_some(),
+            Kind::CSIStorageCapacity => storage.capacities.remove(key).is_some(),
+            Kind::VolumeAttachment => storage.attachments.remove(name).is_some(),
+            Kind::Deployment | Kind::LimitRange | Kind::RuntimeClass | Kind::PriorityClass => false,
+        };
+        self.unreadable.remove(id).is_some() || removed
+    }
+
+    /// Every object of a kind, readable or not.
+    pub fn ids(&self, kind: Kind) -> Vec<ObjectRef> {
+        fn names<V>(map: &BTreeMap<Symbol, V>) -> Vec<Key> {
+            map.keys().map(|name| Key::new(&Symbol::default(), name)).collect()
+        }
+        fn keys<V>(map: &BTreeMap<Key, V>) -> Vec<Key> {
+            map.keys().cloned().collect()
+        }
+        let storage = &self.storage;
+        let readable = match kind {
+            Kind::NodePool => names(&self.pools),
+            Kind::Autoscaler => {
+                self.autoscaler.iter().map(|_| Key::new(&Symbol::default(), &Autoscaler::NAME.into())).collect()
+            }
+            Kind::NodeOperation => names(&self.operations),
+            Kind::Node => names(&self.nodes),
+            Kind::Pod => keys(&self.pods),
+            Kind::Namespace => names(&self.namespaces),
+            Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
+                self.controllers.keys().filter(|id| id.kind == kind).map(|id| id.key.clone()).collect()
+            }
+            Kind::DaemonSet => keys(&self.daemon_sets),
+            Kind::PodDisruptionBudget => keys(&self.budgets),
+            Kind::PersistentVolumeClaim => keys(&storage.claims),
+            Kind::PersistentVolume => names(&storage.volumes),
+            Kind::StorageClass => names(&storage.classes),
+            Kind::CSINode => names(&storage.limits),
+            Kind::CSIDriver => names(&storage.drivers),
+            Kind::CSIStorageCapacity => keys(&storage.capacities),
+            Kind::VolumeAttachment => names(&storage.attachments),
+            Kind::Deployment | Kind::LimitRange | Kind::RuntimeClass | Kind::PriorityClass => Vec::new(),
+        };
+        let unreadable = self.unreadable.keys().filter(|id| id.kind == kind).cloned();
+        readable.into_iter().map(|key| ObjectRef { kind, key }).chain(unreadable).collect()
+    }
+
+    /// Only the kinds that Poolwright writes keep one.
+    pub fn meta(&self, id: &ObjectRef) -> Option<&Meta> {
+        let name = &id.key.name;
+        match id.kind {
+            Kind::NodePool => self.pools.get(name).map(|pool| &pool.meta),
+            Kind::Autoscaler => self.autoscaler.as_ref().map(|autoscaler| &autoscaler.meta),
+            Kind::NodeOperation => self.operations.get(name).map(|operation| &operation.meta),
+            Kind::Node => self.nodes.get(name).map(|node| &node.meta),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The status of pools and of the Autoscaler. Field comments become the CRDs' descriptions.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Labels, Money, Quantity, Reason, Resources, Symbol, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    /// A reason code, in CamelCase.
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Time,
+}
+
+impl Condition {
+    /// Keeps the transition time of the same condition in `previous` while its status is unchanged.
+    pub fn new(kind: &str, holds: bool, reason: &Reason, previous: &[Condition], now: Time) -> Self {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = previous.iter().find(|known| known.r#type == kind && known.status == status);
+        Self {
+            r#type: kind.into(),
+            status: status.into(),
+            reason: format!("{:?}", reason.code),
+            message: reason.message.clone(),
+            last_transition_time: unchanged.map_or(now.whole_seconds(), |known| known.last_transition_time),
+        }
+    }
+}
+
+/// The size that the pool is held at, and what it was derived from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HeldSize {
+    /// The provider group that was adopted or created.
+    pub group: Symbol,
+    /// The last value of spec.size that was seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spec_size: Option<u32>,
+    /// The size to hold. With autoscaling, a new group's first size until it is reached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<u32>,
+}
+
+/// What the pool's nodes turned out to be like. New nodes are planned with it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Learned {
+    /// The node type, version, root volume and provider options that it holds for.
+    pub fingerprint: String,
+    #[schemars(with = "BTreeMap<Symbol, Quantity>")]
+    pub allocatable: Resources,
+    #[schemars(with = "BTreeMap<Symbol, Quantity>")]
+    pub capacity: Resources,
+    /// The labels that all its nodes share.
+    #[schemars(with = "BTreeMap<Symbol, Symbol>")]
+    pub labels: Labels,
+    /// How many volumes of each CSI driver a node can attach.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub volume_limits: BTreeMap<Symbol, u32>,
+}
+
+/// Machines that have no node and belong to no launch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Unmatched {
+    /// A digest of their IDs.
+    pub digest: String,
+    /// When this set of machines was first seen.
+    pub since: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PoolStatus {
+    pub observed_generation: i64,
+    /// How many machines the provider has been asked for.
+    pub target: u32,
+    /// Nodes that are registered.
+    pub nodes: u32,
+    /// Nodes that are Ready, have finished starting and are not leaving.
+    pub usable: u32,
+    /// Machines that are ordered and not yet usable.
+    pub arriving: u32,
+    /// Nodes that are being drained or deleted.
+    pub leaving: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hourly_cost: Option<Money>,
+    pub conditions: Vec<Condition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_size: Option<HeldSize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learned: Option<Learned>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmatched: Option<Unmatched>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AutoscalerStatus {
+    pub observed_generation: i64,
+    /// Every node and every machine on order, in a pool or not.
+    pub nodes: u32,
+    /// The cost of those that have a price.
+    pub hourly_cost: Money,
+    pub conditions: Vec<Condition>,
+}

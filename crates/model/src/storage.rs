@@ -1,0 +1,106 @@
+//! Volumes, as far as they decide where a pod can run.
+
+use std::collections::BTreeMap;
+
+use crate::{Key, Labels, NodeSelector, Selector, Symbol};
+
+#[derive(Clone, Debug, Default)]
+pub struct Storage {
+    pub claims: BTreeMap<Key, Claim>,
+    pub volumes: BTreeMap<Symbol, Volume>,
+    pub classes: BTreeMap<Symbol, StorageClass>,
+    /// By node: how many volumes of each driver it can attach.
+    pub limits: BTreeMap<Symbol, Vec<(Symbol, u32)>>,
+    /// By driver: whether it publishes its capacity.
+    pub drivers: BTreeMap<Symbol, bool>,
+    pub capacities: BTreeMap<Key, StorageCapacity>,
+    pub attachments: BTreeMap<Symbol, Attachment>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AccessModes(pub u8);
+
+impl AccessModes {
+    pub const ONE_NODE: Self = Self(1);
+    pub const READ_ONLY_MANY: Self = Self(2);
+    pub const MANY_NODES: Self = Self(4);
+    pub const ONE_POD: Self = Self(8);
+
+    pub fn includes(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ClaimState {
+    Bound(Symbol),
+    /// It names a volume, but the binding is not complete.
+    Binding(Symbol),
+    Unbound,
+    /// Not yet in a cluster, and of a class that binds without waiting for the pod or is unknown.
+    AssumedBindable,
+    /// Being deleted, or its volume is lost.
+    Unusable,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub state: ClaimState,
+    pub class: Option<Symbol>,
+    pub size: i64,
+    pub modes: AccessModes,
+    pub block: bool,
+    pub selector: Option<Selector>,
+    /// The node for which provisioning has begun.
+    pub selected_node: Option<Symbol>,
+}
+
+/// What counts against a node's attach limit.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CsiVolume {
+    pub driver: Symbol,
+    pub handle: Symbol,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Volume {
+    pub labels: Labels,
+    pub node_affinity: Option<NodeSelector>,
+    pub csi: Option<CsiVolume>,
+    pub class: Option<Symbol>,
+    pub size: i64,
+    pub modes: AccessModes,
+    pub block: bool,
+    pub claimed_by: Option<Key>,
+    pub available: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StorageClass {
+    /// `None` where volumes are made by hand.
+    pub driver: Option<Symbol>,
+    pub waits_for_consumer: bool,
+    pub allowed_topologies: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StorageCapacity {
+    pub class: Symbol,
+    pub nodes: Option<Selector>,
+    pub largest_volume: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    pub node: Symbol,
+    pub volume: Option<Symbol>,
+}
+
+/// A disk named in the pod itself.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Disk {
+    pub id: Symbol,
+    /// Two pods on a node may use it only if both say so.
+    pub shareable: bool,
+    pub csi: Option<CsiVolume>,
+}

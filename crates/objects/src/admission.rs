@@ -1,0 +1,180 @@
+//! What the API server does to a pod between its manifest and its storage.
+
+use std::collections::BTreeMap;
+
+use model::{Controller, Key, Kind, Object, ObjectRef, Shape, Symbol, well_known};
+
+use crate::{
+    Notes,
+    decode::{Decoded, decode, identify, unreadable},
+    kinds::{
+        pod::Pod,
+        pod_spec::{PodSpec, Toleration, TolerationEffect},
+        policy::{PriorityClass, RuntimeClass},
+        requests::{Granted, ResourceList, fill_absent},
+    },
+};
+
+#[derive(Default)]
+pub(crate) struct Admission {
+    default_requests: BTreeMap<Key, ResourceList>,
+    runtime_classes: BTreeMap<Symbol, RuntimeClass>,
+    priority_classes: BTreeMap<Symbol, PriorityClass>,
+}
+
+impl Admission {
+    /// Keeps what admission depends on, and hands anything else back.
+    pub fn absorb(&mut self, key: &Key, decoded: Decoded) -> Option<Decoded> {
+        match decoded {
+            Decoded::DefaultRequests(requests) => drop(self.default_requests.insert(key.clone(), requests)),
+            Decoded::RuntimeClass(class) => drop(self.runtime_classes.insert(key.name.clone(), class)),
+            Decoded::PriorityClass(class) => drop(self.priority_classes.insert(key.name.clone(), class)),
+            other => return Some(other),
+        }
+        None
+    }
+
+    pub fn admit(&self, namespace: &Symbol, spec: &mut PodSpec, notes: &mut Notes) {
+        self.default_resources(namespace, spec);
+        for key in [well_known::NOT_READY_TAINT, well_known::UNREACHABLE_TAINT] {
+            spec.tolerations.push(Toleration::of(key, TolerationEffect::NoExecute));
+        }
+        if let Some(class) = self.runtime_classes.get(&spec.runtime_class_name) {
+            spec.overhead = class.overhead.pod_fixed.clone();
+            spec.node_selector.overlay(&class.scheduling.node_selector);
+            spec.tolerations.extend(class.scheduling.tolerations.iter().cloned());
+        } else if !spec.runtime_class_name.is_empty() {
+            notes.assume(format!(
+                "RuntimeClass {} is not in the input, so it adds no overhead",
+                spec.runtime_class_name
+            ));
+        }
+        self.resolve_priority(spec, notes);
+    }
+
+    fn default_resources(&self, namespace: &Symbol, spec: &mut PodSpec) {
+        for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
+            fill_absent(&mut container.resources.requests, &container.resources.limits);
+        }
+        if !spec.resources.limits.is_empty() {
+            let mut from_containers = spec.container_requests(&Granted::default());
+            from_containers.retain(|name, _| name == "cpu" || name == "memory");
+            fill_absent(&mut spec.resources.requests, &from_containers);
+            fill_absent(&mut spec.resources.requests, &spec.resources.limits);
+        }
+        let ranges = self.default_requests.range(Key::new(namespace, &Symbol::default())..);
+        for (_, defaults) in ranges.take_while(|(key, _)| key.namespace == *namespace) {
+            for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
+                fill_absent(&mut container.resources.requests, defaults);
+            }
+        }
+    }
+
+    fn resolve_priority(&self, spec: &mut PodSpec, notes: &mut Notes) {
+        let class = match spec.priority_class_name.as_str() {
+            "" => self.priority_classes.values().filter(|class| class.global_default).min_by_key(|class| class.value),
+            _ => self.priority_classes.get(&spec.priority_class_name),
+        };
+        let priority = match (class, spec.priority_class_name.as_str()) {
+            (Some(class), _) => {
+                spec.preemption_policy.clone_from(&class.preemption_policy);
+                class.value
+            }
+            (None, "system-cluster-critical") => 2_000_000_000,
+            (None, "system-node-critical") => 2_000_001_000,
+            (None, name) => {
+                if !name.is_empty() && spec.priority.is_none() {
+                    notes.assume(format!("PriorityClass {name} is not in the input, so its priority is 0"));
+                }
+                0
+            }
+        };
+        spec.priority.get_or_insert(priority);
+    }
+
+    /// The shape of a DaemonSet's pods, with the tolerations that its controller adds.
+    pub fn daemon_shape(&self, key: &Key, template: &Pod, notes: &mut Notes) -> Shape {
+        let mut pod = template.clone();
+        self.admit(&key.namespace, &mut pod.spec, notes);
+        let network = pod.spec.host_network.then_some("network-unavailable");
+        for name in ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"].into_iter().chain(network) {
+            pod.spec
+                .tolerations
+                .push(Toleration::of(&format!("node.kubernetes.io/{name}"), TolerationEffect::NoSchedule));
+        }
+        pod.to_model(key).shape
+    }
+}
+
+/// Turns a live cluster's objects into changes to a snapshot. `None` in a change removes the object.
+///
+/// It remembers DaemonSets and admission's inputs, because a change to one reshapes the pods that the other will make.
+#[derive(Default)]
+pub struct Translator {
+    admission: Admission,
+    daemon_sets: BTreeMap<Key, Pod>,
+}
+
+type Changes = Vec<(ObjectRef, Option<Object>)>;
+
+impl Translator {
+    /// Decodes an object of a kind that needs no others. One that cannot be decoded is returned as unreadable.
+    pub fn standalone(kind: Kind, json: &str) -> Option<(ObjectRef, Object)> {
+        let (id, object) = Translator::default().apply(kind, json).pop()?;
+        Some((id, object?))
+    }
+
+    pub fn apply(&mut self, kind: Kind, json: &str) -> Changes {
+        let (id, decoded) = match decode(kind, json, &Symbol::default()) {
+            Ok(found) => found,
+            Err(problem) => {
+                let change = identify(kind, json).map(|(id, _)| (id.clone(), Some(unreadable(&id, json, &problem))));
+                return change.into_iter().collect();
+            }
+        };
+        let object = match self.admission.absorb(&id.key, decoded) {
+            None => return self.reshaped_daemon_sets(id),
+            Some(Decoded::Object(object)) => object,
+            Some(Decoded::StorageClass(class)) => Object::StorageClass(class.to_model()),
+            Some(Decoded::Workload(workload)) if kind == Kind::DaemonSet => {
+                let shape = self.admission.daemon_shape(&id.key, &workload.spec.template, &mut Notes::default());
+                self.daemon_sets.insert(id.key.clone(), workload.spec.template);
+                Object::DaemonSet(shape)
+            }
+            Some(Decoded::Workload(workload)) => Object::Controller(Controller { replicas: workload.replicas(kind) }),
+            Some(_) => Object::Unreadable { problem: "metadata.uid: missing".into(), node: None },
+        };
+        vec![(id, Some(object))]
+    }
+
+    pub fn delete(&mut self, id: ObjectRef) -> Changes {
+        match id.kind {
+            Kind::DaemonSet => drop(self.daemon_sets.remove(&id.key)),
+            Kind::LimitRange => drop(self.admission.default_requests.remove(&id.key)),
+            Kind::RuntimeClass => drop(self.admission.runtime_classes.remove(&id.key.name)),
+            Kind::PriorityClass => drop(self.admission.priority_classes.remove(&id.key.name)),
+            _ => return vec![(id, None)],
+        }
+        self.reshaped_daemon_sets(id)
+    }
+
+    /// Forgets a kind that is about to be listed afresh.
+    pub fn forget(&mut self, kind: Kind) {
+        match kind {
+            Kind::DaemonSet => self.daemon_sets.clear(),
+            Kind::LimitRange => self.admission.default_requests.clear(),
+            Kind::RuntimeClass => self.admission.runtime_classes.clear(),
+            Kind::PriorityClass => self.admission.priority_classes.clear(),
+            _ => {}
+        }
+    }
+
+    /// `cause` has no record of its own, but may have had one as unreadable.
+    fn reshaped_daemon_sets(&self, cause: ObjectRef) -> Changes {
+        let reshaped = self.daemon_sets.iter().map(|(key, template)| {
+            let shape = self.admission.daemon_shape(key, template, &mut Notes::default());
+            (ObjectRef { kind: Kind::DaemonSet, key: key.clone() }, Some(Object::DaemonSet(shape)))
+        });
+        reshaped.chain([(cause, None)]).collect()
+    }
+}

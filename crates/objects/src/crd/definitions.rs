@@ -1,0 +1,131 @@
+//! The CustomResourceDefinitions, generated from the types that read them.
+
+use model::{AutoscalerStatus, Kind, OperationSpec, OperationStatus, PoolStatus};
+use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
+use serde_json::{Value, json};
+
+/// Rewrites one level of a JSON Schema into the subset that Kubernetes calls structural.
+fn make_structural(schema: &mut Schema) {
+    for keyword in ["$schema", "title", "default", "nullable"] {
+        schema.remove(keyword);
+    }
+    if schema.get("additionalProperties") == Some(&Value::Bool(false)) {
+        schema.remove("additionalProperties");
+    }
+    // An optional field is simply absent: the API server drops a null.
+    if let Some(Value::Array(choices)) = schema.remove("anyOf")
+        && let Some(Value::Object(value)) = choices.into_iter().next()
+    {
+        schema.ensure_object().extend(value);
+        return make_structural(schema);
+    }
+    if let Some(Value::Array(types)) = schema.get("type").cloned() {
+        schema.insert("type".into(), types[0].clone());
+    }
+    if let Some(Value::Array(values)) = schema.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+    if schema.get("format").is_some_and(|format| format == "uint32") {
+        schema.insert("format".into(), "int32".into());
+    }
+}
+
+fn schema<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.with_transform(RecursiveTransform(make_structural)).into_generator().into_root_schema_for::<T>().into()
+}
+
+const READY: &str = r#".status.conditions[?(@.type=="Ready")].status"#;
+
+/// Columns are `(name, type, path)`; a name that starts with `+` shows only under `-o wide`.
+fn definition(kind: Kind, root: Value, columns: &[(&str, &str, &str)]) -> Value {
+    let columns = columns.iter().chain([&("Age", "date", ".metadata.creationTimestamp")]).map(|(name, kind, path)| {
+        json!({"name": name.trim_start_matches('+'), "type": kind, "jsonPath": path, "priority": u8::from(name.starts_with('+'))})
+    });
+    let mut version = json!({
+        "name": "v1alpha1", "served": true, "storage": true,
+        "schema": {"openAPIV3Schema": root},
+        "additionalPrinterColumns": columns.collect::<Vec<_>>(),
+    });
+    // An operation has one writer, and must be stored whole in one write.
+    if kind != Kind::NodeOperation {
+        version["subresources"] = json!({"status": {}});
+    }
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{}.poolwright.dev", kind.plural())},
+        "spec": {
+            "group": "poolwright.dev",
+            "scope": "Cluster",
+            "names": {"kind": kind.name(), "plural": kind.plural(), "singular": kind.name().to_lowercase(), "categories": ["poolwright"]},
+            "versions": [version],
+        },
+    })
+}
+
+pub fn definitions() -> Vec<Value> {
+    let pool = json!({
+        "type": "object", "description": "Identical nodes in one zone.", "required": ["spec"],
+        "properties": {"spec": schema::<super::pool::Spec>(), "status": schema::<PoolStatus>()},
+        "x-kubernetes-validations": [{"rule": "size(self.metadata.name) <= 63", "message": "the name becomes a label, so it may have at most 63 characters"}],
+    });
+    let autoscaler = json!({
+        "type": "object", "description": "Cluster-wide settings.",
+        "properties": {"spec": schema::<super::autoscaler::Spec>(), "status": schema::<AutoscalerStatus>()},
+        "x-kubernetes-validations": [{"rule": "self.metadata.name == 'default'", "message": "a cluster has one Autoscaler; name it default"}],
+    });
+    let operation = json!({
+        "type": "object", "description": "The operator's record of one launch or removal.", "required": ["spec", "status"],
+        "properties": {"spec": schema::<OperationSpec>(), "status": schema::<OperationStatus>()},
+    });
+    vec![
+        definition(
+            Kind::NodePool,
+            pool,
+            &[
+                ("Type", "string", ".spec.nodeType"),
+                ("Zone", "string", ".spec.zone"),
+                ("Min", "integer", ".spec.minSize"),
+                ("Max", "integer", ".spec.maxSize"),
+                ("Target", "integer", ".status.target"),
+                ("Usable", "integer", ".status.usable"),
+                ("Ready", "string", READY),
+                ("+Hourly", "string", ".status.hourlyCost"),
+                ("+Message", "string", r#".status.conditions[?(@.type=="Ready")].message"#),
+            ],
+        ),
+        definition(
+            Kind::Autoscaler,
+            autoscaler,
+            &[
+                ("Nodes", "integer", ".status.nodes"),
+                ("Hourly", "string", ".status.hourlyCost"),
+                ("Paused", "boolean", ".spec.paused"),
+                ("Ready", "string", READY),
+            ],
+        ),
+        definition(
+            Kind::NodeOperation,
+            operation,
+            &[
+                ("Type", "string", ".spec.type"),
+                ("Pool", "string", ".spec.pool"),
+                ("To", "integer", ".spec.to"),
+                ("Node", "string", ".spec.node"),
+                ("Cause", "string", ".spec.cause"),
+                ("Phase", "string", ".status.phase"),
+                ("Code", "string", ".status.code"),
+                ("+Message", "string", ".status.message"),
+            ],
+        ),
+    ]
+}
+
+/// A YAML stream that means the same to kubectl, which reads YAML 1.1.
+pub fn to_yaml(documents: &[Value]) -> Result<String, impl std::error::Error + Send + Sync + use<>> {
+    documents
+        .iter()
+        .map(|document| serde_saphyr::to_string(document).map(|yaml| format!("---\n{yaml}")))
+        .collect::<Result<String, _>>()
+}

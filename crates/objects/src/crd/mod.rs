@@ -1,0 +1,79 @@
+//! Poolwright's own resources, and their CustomResourceDefinitions.
+
+pub(crate) mod autoscaler;
+mod definitions;
+pub(crate) mod pool;
+mod virtual_options;
+
+use std::{borrow::Cow, time::Duration};
+
+pub use definitions::{definitions, to_yaml};
+use model::{Meta, Object, Operation, OperationSpec, OperationStatus, Symbol};
+use schemars::JsonSchema;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+pub use virtual_options::{VirtualFault, VirtualOptions};
+
+use crate::problem::{Problem, parse};
+
+/// A duration as Kubernetes writes them.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+pub struct Span(pub Duration);
+
+impl TryFrom<serde_json::Value> for Span {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        model::parse_duration(&value.as_str().map_or(value.to_string(), String::from)).map(Span)
+    }
+}
+
+impl JsonSchema for Span {
+    fn schema_name() -> Cow<'static, str> {
+        "Duration".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "string", "maxLength": 32, "pattern": r"^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$"})
+    }
+}
+
+/// The spec of a resource that users write, with no unknown field beside it.
+fn spec_of<Spec: DeserializeOwned + Default>(json: &str) -> Result<Spec, Problem> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Resource<Spec> {
+        #[serde(rename = "apiVersion")]
+        _api_version: Option<IgnoredAny>,
+        #[serde(rename = "kind")]
+        _kind: Option<IgnoredAny>,
+        #[serde(rename = "metadata")]
+        _metadata: Option<IgnoredAny>,
+        #[serde(rename = "status")]
+        _status: Option<IgnoredAny>,
+        spec: Option<Spec>,
+    }
+    Ok(parse::<Resource<Spec>>(json)?.spec.unwrap_or_default())
+}
+
+/// A status that cannot be read is rebuilt. For a pool that means being adopted again, which resizes nothing.
+fn status_of<Status: DeserializeOwned + Default>(json: &str) -> Status {
+    #[derive(Deserialize)]
+    struct Resource<Status> {
+        status: Status,
+    }
+    serde_json::from_str::<Resource<Status>>(json).map(|resource| resource.status).unwrap_or_default()
+}
+
+pub(crate) fn decode_operation(name: &Symbol, meta: Meta, json: &str) -> Result<Object, Problem> {
+    #[derive(Deserialize)]
+    struct Resource {
+        spec: OperationSpec,
+        status: OperationStatus,
+    }
+    let Resource { spec, status } = parse(json)?;
+    Ok(Object::Operation(Box::new(Operation { name: name.clone(), meta, spec, status })))
+}

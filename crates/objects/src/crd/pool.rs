@@ -1,0 +1,262 @@
+//! NodePool. Field comments become the CRD's descriptions.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use model::{
+    Effect, IntOrPercent, Meta, Mode, Money, Object, Pool, PoolSpec, Provider, Quantity, Sizing, Symbol, Taint,
+    well_known,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Span, VirtualOptions, spec_of, status_of};
+use crate::{
+    kinds::requests::check_resource_name,
+    problem::{Problem, ensure, parse},
+};
+
+/// Twice the nodes that Kubernetes supports in a whole cluster.
+pub(crate) const MAX_SIZE: u32 = 10_000;
+
+/// Identical nodes in one zone.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!has(self.autoscaling) || !self.autoscaling || has(self.maxSize)", "message": "autoscaling needs maxSize"},
+    {"rule": "!has(self.minSize) || !has(self.maxSize) || self.minSize <= self.maxSize", "message": "minSize must not be above maxSize"},
+]))]
+pub(crate) struct Spec {
+    /// Who makes the machines. The operator leaves a pool without one alone.
+    provider: Option<Provider>,
+    /// Manage (the default) adds and removes nodes, ScaleUpOnly only adds them, Observe only reports.
+    mode: Option<Mode>,
+    /// Retain (the default) lets go of the nodes when the pool is deleted.
+    deletion_policy: Option<DeletionPolicy>,
+    /// The provider's name for the group. Default: the pool's name.
+    provider_group: Option<Symbol>,
+    /// The provider's name for the machine type.
+    node_type: Option<Symbol>,
+    /// The zone of every node.
+    zone: Option<Symbol>,
+    /// The size without autoscaling. With it, only a new group's first size.
+    #[schemars(range(max = MAX_SIZE))]
+    size: Option<u32>,
+    /// The fewest nodes under autoscaling. Default: 0.
+    #[schemars(range(max = MAX_SIZE))]
+    min_size: Option<u32>,
+    /// The most nodes under autoscaling.
+    #[schemars(range(max = MAX_SIZE))]
+    max_size: Option<u32>,
+    /// Whether the size follows the pods. Default: false.
+    autoscaling: Option<bool>,
+    /// Whether broken nodes are repaired. Default: false.
+    autohealing: Option<bool>,
+    /// Under the priority expander, the pool with the highest is tried first. Default: 0.
+    priority: Option<i32>,
+    /// Kept on every node.
+    labels: Option<BTreeMap<Symbol, Symbol>>,
+    /// Kept on every node.
+    taints: Option<Vec<TaintSpec>>,
+    /// Set once, when the node is created. It is not usable until something else removes them.
+    startup_taints: Option<Vec<TaintSpec>>,
+    /// What a node offers to pods. Default: learned from the nodes, else estimated from the catalogue.
+    allocatable: Option<BTreeMap<Symbol, Quantity>>,
+    /// The price of one node for one hour. Default: from the catalogue.
+    hourly_price: Option<Money>,
+    /// The Kubernetes version of new nodes.
+    version: Option<String>,
+    /// The system disk of new nodes.
+    root_volume: Option<RootVolume>,
+    /// The provider's placement group.
+    placement_group: Option<Symbol>,
+    /// Settings that only one provider has.
+    #[schemars(schema_with = "any_object", default)]
+    provider_options: Option<serde_json::Map<String, serde_json::Value>>,
+    /// How nodes are replaced.
+    upgrade_policy: Option<UpgradePolicy>,
+    /// How long a deletion that was ordered may wait for pods. At most 1h.
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "duration(self) <= duration('1h')", "message": "must be at most 1h"}]))]
+    max_termination_grace_period: Option<Span>,
+    /// The age at which a node is replaced.
+    max_node_age: Option<Span>,
+    /// How many of its nodes may be disrupted at once, where that is stricter than the Autoscaler's budget.
+    disruption_budget: Option<IntOrPercent>,
+}
+
+fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+enum DeletionPolicy {
+    Retain,
+    Delete,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct TaintSpec {
+    key: Symbol,
+    value: Option<Symbol>,
+    effect: Effect,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct RootVolume {
+    r#type: Option<String>,
+    size: Option<Quantity>,
+}
+
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct UpgradePolicy {
+    max_unavailable: Option<IntOrPercent>,
+    max_surge: Option<IntOrPercent>,
+    on_blocked: Option<OnBlocked>,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+enum OnBlocked {
+    Wait,
+    Force,
+}
+
+fn is_label_value(text: &str) -> bool {
+    let ends_well = |end: Option<char>| end.is_none_or(|c| c.is_ascii_alphanumeric());
+    text.len() <= 63
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        && ends_well(text.chars().next())
+        && ends_well(text.chars().next_back())
+}
+
+fn is_domain(text: &str) -> bool {
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && part.trim_matches('-') == part
+            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+    };
+    text.len() <= 253 && text.split('.').all(is_part)
+}
+
+const VALUE_RULE: &str = "write at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
+
+/// Checks the key and value of a label or a taint.
+fn check_pair(key: &str, value: &str) -> Result<(), String> {
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
+    if name.is_empty() || !is_label_value(name) || !prefix.is_none_or(is_domain) {
+        return Err(format!(
+            "{key:?} is not a valid key; write a name, with at most one lower-case prefix, like example.com/profile"
+        ));
+    }
+    if key.starts_with(well_known::PREFIX) || key == well_known::HOSTNAME {
+        return Err(format!("{key} is reserved; choose another key"));
+    }
+    if is_label_value(value) { Ok(()) } else { Err(format!("{value:?} is not a valid value; {VALUE_RULE}")) }
+}
+
+fn taints(field: &str, listed: Option<Vec<TaintSpec>>, earlier: &[Taint]) -> Result<Vec<Taint>, Problem> {
+    let mut taints: Vec<Taint> = Vec::new();
+    for (at, TaintSpec { key, value, effect }) in listed.into_iter().flatten().enumerate() {
+        let (path, taint) = (format!("{field}.{at}"), Taint::new(&key, &value.unwrap_or_default(), effect));
+        check_pair(&taint.key, &taint.value).map_err(|message| Problem::new(&path, message))?;
+        let repeated = taints.iter().chain(earlier).any(|known| known.is(&taint));
+        ensure(!repeated, &path, "this key and effect are given twice; remove one")?;
+        taints.push(taint);
+    }
+    Ok(taints)
+}
+
+impl Spec {
+    fn sizing(&self) -> Result<Sizing, Problem> {
+        for (field, size) in [("size", self.size), ("minSize", self.min_size), ("maxSize", self.max_size)] {
+            ensure(size.is_none_or(|size| size <= MAX_SIZE), field, "write at most 10000")?;
+        }
+        let min = self.min_size.unwrap_or(0);
+        ensure(
+            self.max_size.is_none_or(|max| min <= max),
+            "minSize",
+            "it is above maxSize; lower it, or raise maxSize",
+        )?;
+        match (self.autoscaling, self.max_size) {
+            (Some(true), Some(max)) => Ok(Sizing::Autoscaled { min, max }),
+            (Some(true), None) => Err(Problem::new("autoscaling", "it needs an upper bound; add maxSize")),
+            _ => Ok(Sizing::Fixed),
+        }
+    }
+
+    fn inactive_fields(&self) -> Vec<&'static str> {
+        let fields = [
+            ("autohealing", self.autohealing == Some(true)),
+            ("deletionPolicy", self.deletion_policy == Some(DeletionPolicy::Delete)),
+            ("upgradePolicy", self.upgrade_policy.as_ref().is_some_and(|policy| *policy != UpgradePolicy::default())),
+            ("maxTerminationGracePeriod", self.max_termination_grace_period.is_some()),
+            ("maxNodeAge", self.max_node_age.is_some()),
+            ("placementGroup", self.placement_group.is_some()),
+        ];
+        fields.into_iter().filter(|(_, set)| *set).map(|(field, _)| field).collect()
+    }
+
+    fn into_model(self, name: &Symbol) -> Result<PoolSpec, Problem> {
+        let (sizing, inactive_fields) = (self.sizing()?, self.inactive_fields());
+        let grace = self.max_termination_grace_period.map_or(Duration::ZERO, |span| span.0);
+        ensure(grace <= Duration::from_hours(1), "maxTerminationGracePeriod", "write at most 1h")?;
+        for (field, value) in [("nodeType", &self.node_type), ("zone", &self.zone)] {
+            ensure(value.as_deref().is_none_or(is_label_value), field, VALUE_RULE)?;
+        }
+        let (labels, allocatable) = (self.labels.unwrap_or_default(), self.allocatable.unwrap_or_default());
+        for (key, value) in &labels {
+            check_pair(key, value).map_err(|message| Problem::new("labels", message).at_key(key))?;
+        }
+        for resource in allocatable.keys() {
+            check_resource_name(resource, &["pods"])
+                .map_err(|message| Problem::new("allocatable", message).at_key(resource))?;
+        }
+        let provider_options = serde_json::Value::from(self.provider_options.unwrap_or_default()).to_string();
+        if self.provider == Some(Provider::Virtual) {
+            parse::<VirtualOptions>(&provider_options).map_err(|problem| problem.within("providerOptions"))?;
+        }
+        let root_volume = self.root_volume.unwrap_or_default();
+        let fingerprint = model::stable_hash([
+            self.node_type.as_deref().unwrap_or_default(),
+            self.zone.as_deref().unwrap_or_default(),
+            self.version.as_deref().unwrap_or_default(),
+            root_volume.r#type.as_deref().unwrap_or_default(),
+            &root_volume.size.unwrap_or_default().units().to_string(),
+            &provider_options,
+        ]);
+        let kept_taints = taints("taints", self.taints, &[])?;
+        Ok(PoolSpec {
+            provider: self.provider,
+            provider_group: self.provider_group.filter(|group| !group.is_empty()).unwrap_or_else(|| name.clone()),
+            provider_options,
+            mode: self.mode.unwrap_or_default(),
+            node_type: self.node_type,
+            zone: self.zone,
+            size: self.size,
+            sizing,
+            labels: labels.into(),
+            startup_taints: taints("startupTaints", self.startup_taints, &kept_taints)?,
+            taints: kept_taints,
+            allocatable: allocatable.into(),
+            hourly_price: self.hourly_price,
+            version: self.version,
+            root_volume_bytes: root_volume.size.map(Quantity::units),
+            priority: self.priority.unwrap_or(0),
+            disruption_budget: self.disruption_budget,
+            fingerprint: format!("{fingerprint:016x}"),
+            inactive_fields,
+        })
+    }
+}
+
+pub(crate) fn decode(name: &Symbol, meta: Meta, json: &str) -> Result<Object, Problem> {
+    let rule = "write at most 63 lower-case letters, digits, '-' and '.', with a letter or digit at each end";
+    ensure(is_label_value(name) && is_domain(name), "metadata.name", rule)?;
+    let spec = spec_of::<Spec>(json)?.into_model(name).map_err(|problem| problem.within("spec"))?;
+    Ok(Object::Pool(Box::new(Pool { name: name.clone(), meta, spec: Ok(spec), status: status_of(json) })))
+}
+
+pub(crate) fn frozen(name: &Symbol, meta: Meta, json: &str, problem: String) -> Object {
+    Object::Pool(Box::new(Pool { name: name.clone(), meta, spec: Err(problem), status: status_of(json) }))
+}

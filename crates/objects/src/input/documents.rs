@@ -1,0 +1,141 @@
+//! Objects in a stream of JSON values, with lists unwrapped.
+
+use std::collections::HashMap;
+
+use model::Kind;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{InputError, Notes, Visit};
+use crate::problem::{self, Problem};
+
+const MAX_LIST_DEPTH: usize = 8;
+
+/// One object, as JSON inside the text of its file.
+#[derive(Clone, Copy)]
+pub struct Document<'a> {
+    pub api_version: &'a str,
+    pub kind: &'a str,
+    pub json: &'a str,
+    file: &'a str,
+    text: &'a str,
+}
+
+impl Document<'_> {
+    /// An error on the line of the problem's field, or of its nearest ancestor that is there.
+    pub(crate) fn error(&self, problem: &Problem) -> InputError {
+        let mut value = self.json;
+        for key in &problem.path {
+            let child = match serde_json::from_str::<HashMap<String, &RawValue>>(value) {
+                Ok(mapping) => mapping.get(key).copied(),
+                Err(_) => (serde_json::from_str::<Vec<&RawValue>>(value).ok())
+                    .and_then(|list| list.get(key.parse::<usize>().ok()?).copied()),
+            };
+            let Some(child) = child else { break };
+            value = child.get();
+        }
+        let before = &self.text[..value.as_ptr().addr() - self.text.as_ptr().addr()];
+        // A nested block starts on the line after its key, and the key's line is the one to show.
+        let before = if before.trim_end().ends_with(':') { before.trim_end() } else { before };
+        let name = crate::decode::name_of(self.json).filter(|name| !name.is_empty());
+        let object = name.map_or(self.kind.to_string(), |name| format!("{}/{name}", self.kind));
+        let subject = [object.trim_start_matches('/'), &problem.field()]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(": ");
+        let line = before.bytes().filter(|byte| *byte == b'\n').count() + 1;
+        InputError { file: self.file.into(), line: Some(line), subject, message: problem.message.clone() }
+    }
+
+    pub(crate) fn file(&self) -> &str {
+        self.file
+    }
+}
+
+pub(super) fn split<'a>(file: &str, text: &'a str) -> Result<Vec<&'a RawValue>, InputError> {
+    serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>().map_err(|error| {
+        let fix = if error.is_eof() {
+            "the file is cut short, so save it again"
+        } else {
+            "check the commas, quotes and brackets"
+        };
+        InputError::new(
+            file,
+            Some(error.line()),
+            format!("not valid JSON: {}; {fix}", problem::without_position(&error)),
+        )
+    })
+}
+
+pub(super) fn visit_all(
+    file: &str,
+    text: &str,
+    values: Vec<&RawValue>,
+    notes: &mut Notes,
+    visit: &mut Visit<'_>,
+) -> Result<usize, InputError> {
+    let documents = values.into_iter().map(RawValue::get).filter(|json| *json != "null");
+    documents.map(|json| unwrap(Document { api_version: "", kind: "", json, file, text }, 0, notes, visit)).sum()
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope<'a> {
+    api_version: Option<String>,
+    kind: Option<String>,
+    #[serde(borrow, default, deserialize_with = "present")]
+    items: Option<&'a RawValue>,
+}
+
+/// Tells `items: null`, an empty list, from no `items` at all.
+fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
+}
+
+/// `inherited` has the kind and version that a typed list gives its items.
+fn unwrap(
+    inherited: Document<'_>,
+    depth: usize,
+    notes: &mut Notes,
+    visit: &mut Visit<'_>,
+) -> Result<usize, InputError> {
+    if !inherited.json.starts_with('{') {
+        let message = match inherited.json.starts_with('[') {
+            true => "this is a bare list; put the objects under `items` in a `kind: List`, or separate them with ---",
+            false => "this is not a Kubernetes object; give a mapping with apiVersion, kind and metadata",
+        };
+        return Err(inherited.error(&Problem::new("", message)));
+    }
+    let envelope: Envelope<'_> = problem::parse(inherited.json).map_err(|problem| inherited.error(&problem))?;
+    let document = Document {
+        api_version: envelope.api_version.as_deref().unwrap_or(inherited.api_version),
+        kind: envelope.kind.as_deref().unwrap_or(inherited.kind),
+        ..inherited
+    };
+    let fail = |path: &str, message: &str| Err(document.error(&Problem::new(path, message)));
+    if document.kind.is_empty() {
+        return fail("kind", "missing; every object needs one, like `kind: Deployment`");
+    }
+    let item_kind = document.kind.strip_suffix("List");
+    match (item_kind, envelope.items) {
+        (Some(_), Some(_)) if depth >= MAX_LIST_DEPTH => {
+            fail("items", "lists are nested more than 8 deep; flatten them")
+        }
+        (Some(kind), Some(items)) => {
+            let items: Option<Vec<&RawValue>> =
+                problem::parse(items.get()).map_err(|problem| document.error(&problem.within("items")))?;
+            let api_version = if kind.is_empty() { "" } else { document.api_version };
+            let items =
+                items.into_iter().flatten().map(|item| Document { api_version, kind, json: item.get(), ..document });
+            items.map(|item| unwrap(item, depth + 1, notes, visit)).sum()
+        }
+        (Some(kind), None) if kind.is_empty() || Kind::find(document.api_version, kind).is_some() => {
+            fail("items", "missing; a list holds its objects under `items`")
+        }
+        _ if document.api_version.is_empty() => {
+            fail("apiVersion", "missing; every object needs one, like `apiVersion: apps/v1`")
+        }
+        _ => visit(&document, notes).map(|()| 1),
+    }
+}

@@ -1,0 +1,127 @@
+//! From files to one JSON document per object, with the line of every field kept.
+
+mod documents;
+mod notes;
+mod text;
+mod yaml;
+
+use std::{
+    fmt,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+pub use documents::Document;
+pub use notes::Notes;
+
+/// A YAML dump of 5,000 nodes and 150,000 pods is about 1 GiB.
+const MAX_FILE_BYTES: u64 = 4 << 30;
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+#[derive(Debug, thiserror::Error)]
+pub struct InputError {
+    pub file: String,
+    pub line: Option<usize>,
+    /// The object and its field, or nothing.
+    pub subject: String,
+    pub message: String,
+}
+
+impl InputError {
+    pub(crate) fn new(file: &str, line: Option<usize>, message: impl Into<String>) -> Self {
+        Self { file: file.into(), line, subject: String::new(), message: message.into() }
+    }
+}
+
+impl fmt::Display for InputError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = self.line.map_or(self.file.clone(), |line| format!("{}:{line}", self.file));
+        let parts = [&place, &self.subject, &self.message].map(String::as_str);
+        f.write_str(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "))
+    }
+}
+
+type Visit<'v> = dyn FnMut(&Document<'_>, &mut Notes) -> Result<(), InputError> + 'v;
+
+/// Visits every object in the files and folders, in order. `-` is standard input.
+pub fn read_paths(paths: &[PathBuf], notes: &mut Notes, visit: &mut Visit<'_>) -> Result<(), InputError> {
+    let mut objects = 0;
+    for path in paths {
+        for file in files_under(path, notes)? {
+            let name = if file == Path::new("-") { "standard input".into() } else { file.display().to_string() };
+            let found = read_bytes(&name, read_file(&file, &name)?, notes, visit)?;
+            if found == 0 {
+                notes.warn(format!("{name} holds no objects"));
+            }
+            objects += found;
+        }
+    }
+    if objects == 0 {
+        let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        let message = "no Kubernetes objects found; give manifests, or what `kubectl get -o yaml` writes";
+        return Err(InputError::new(&names.join(", "), None, message));
+    }
+    Ok(())
+}
+
+/// Visits every object in one file's contents, and returns how many there were.
+pub fn read_bytes(name: &str, bytes: Vec<u8>, notes: &mut Notes, visit: &mut Visit<'_>) -> Result<usize, InputError> {
+    let text = text::decode(name, bytes, notes)?;
+    let json_error = match text.trim_start().starts_with('{').then(|| documents::split(name, &text)) {
+        Some(Ok(values)) => return documents::visit_all(name, &text, values, notes, visit),
+        Some(Err(error)) => Some(error),
+        None => None,
+    };
+    // A document may open with a brace and still be YAML.
+    let json = yaml::to_json(name, &text, notes)
+        .map_err(|error| json_error.filter(|_| !text.contains("{{")).unwrap_or(error))?;
+    drop(text);
+    documents::visit_all(name, &json, documents::split(name, &json)?, notes, visit)
+}
+
+fn files_under(path: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>, InputError> {
+    if path == Path::new("-") || !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files = Vec::new();
+    let mut walk = walkdir::WalkDir::new(path).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
+    while let Some(entry) = walk.next() {
+        let entry = entry.map_err(|error| InputError::new(&path.display().to_string(), None, error.to_string()))?;
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        let is_manifest = name
+            .rsplit_once('.')
+            .is_some_and(|(stem, extension)| stem != "kustomization" && EXTENSIONS.contains(&extension));
+        let hidden = name.starts_with('.');
+        if entry.file_type().is_dir() {
+            if !hidden {
+                continue;
+            }
+            walk.skip_current_dir();
+        } else if is_manifest && !hidden && entry.file_type().is_file() {
+            files.push(entry.into_path());
+            continue;
+        }
+        notes.skipped_files.push(entry.path().display().to_string());
+    }
+    Ok(files)
+}
+
+fn read_file(path: &Path, name: &str) -> Result<Vec<u8>, InputError> {
+    let unreadable =
+        |error: std::io::Error| InputError::new(name, None, format!("cannot be read: {error}; check the path"));
+    let too_large = || InputError::new(name, None, "it is larger than 4 GiB; split it into several files");
+    let (source, size): (Box<dyn Read>, u64) = if path == Path::new("-") {
+        (Box::new(std::io::stdin()), 0)
+    } else {
+        let file = File::open(path).map_err(unreadable)?;
+        let size = file.metadata().map_err(unreadable)?.len();
+        (Box::new(file), size)
+    };
+    if size > MAX_FILE_BYTES {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::with_capacity(size as usize + 1);
+    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
+}

@@ -1,0 +1,57 @@
+//! Pools for a cluster that has no NodePools, so that read-only commands are useful on any cluster.
+
+use std::collections::BTreeMap;
+
+use model::{Meta, Node, Pool, PoolSpec, PoolStatus, Sizing, Snapshot, Symbol, Taint, well_known};
+
+use crate::{Notes, crd::pool::MAX_SIZE};
+
+/// Taints that describe a passing state rather than the pool.
+fn is_passing(taint: &Taint) -> bool {
+    let prefixes = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", well_known::PREFIX];
+    prefixes.iter().any(|prefix| taint.key.starts_with(prefix))
+        || taint.key.ends_with("ClusterAutoscaler")
+        || taint.key.contains("-taint.cluster-autoscaler.kubernetes.io/")
+}
+
+pub(super) fn infer(snapshot: &mut Snapshot, notes: &mut Notes) {
+    // A pool is one type in one zone, so another tool's pool may become several.
+    let mut groups: BTreeMap<[Option<Symbol>; 3], Vec<&mut Node>> = BTreeMap::new();
+    for node in snapshot.nodes.values_mut().filter(|node| !node.is_control_plane()) {
+        let pool = node.labels.get(well_known::POOL_LABEL).or(node.foreign_pool.as_ref()).cloned();
+        let size = || {
+            format!("{}cpu-{}gi", node.capacity.cpu / 1000, (node.capacity.memory >> 29).saturating_add(1) / 2).into()
+        };
+        groups
+            .entry([pool, Some(node.node_type().cloned().unwrap_or_else(size)), node.zone().cloned()])
+            .or_default()
+            .push(node);
+    }
+    let keys: Vec<_> = groups.keys().cloned().collect();
+    for (key, mut nodes) in groups {
+        let siblings = || keys.iter().filter(|other| other[0] == key[0]);
+        let tells_apart =
+            |part: usize| part == 0 || key[0].is_none() || siblings().any(|other| other[part] != key[part]);
+        let parts: Vec<&str> =
+            (0..3).filter(|&part| tells_apart(part)).filter_map(|part| key[part].as_deref()).collect();
+        let name = Symbol::from(parts.join("-"));
+        let shared = |taint: &&Taint| !is_passing(taint) && nodes.iter().all(|node| node.taints.contains(taint));
+        let spec = PoolSpec {
+            node_type: nodes[0].node_type().cloned(),
+            zone: key[2].clone(),
+            sizing: Sizing::Autoscaled { min: 0, max: MAX_SIZE },
+            taints: nodes[0].taints.iter().filter(shared).cloned().collect(),
+            provider_group: name.clone(),
+            ..PoolSpec::default()
+        };
+        for node in &mut nodes {
+            node.labels.insert(well_known::POOL_LABEL, name.clone());
+            node.state.iter_mut().for_each(|state| state.fingerprint.clear());
+        }
+        let pool = Pool { name: name.clone(), meta: Meta::default(), spec: Ok(spec), status: PoolStatus::default() };
+        snapshot.pools.insert(name, pool);
+    }
+    if !snapshot.pools.is_empty() {
+        notes.assume("there are no NodePools, so pools are inferred from the nodes' labels, and may take any size");
+    }
+}

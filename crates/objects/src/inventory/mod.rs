@@ -1,0 +1,249 @@
+//! A snapshot assembled from a live cluster, from files, or from files laid over a live cluster.
+
+mod inferred_pools;
+mod replicas;
+mod spelling;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use model::{ClaimState, Controller, Key, Kind, Object, ObjectRef, Snapshot, Symbol, catalogue};
+
+use crate::{
+    Document, InputError, Notes,
+    admission::Admission,
+    decode::{Decoded, decode, identify, namespace_labels, unreadable},
+    kinds::{pod::Pod, storage::Claim, workload::Workload},
+    problem::likely,
+};
+
+struct KnownWorkload {
+    workload: Box<Workload>,
+    /// Where it was read. A live workload has the pods that it has, and stands for no others.
+    file: Option<String>,
+    /// It replaces one with another template, whose pods are therefore outdated.
+    reshaped: bool,
+}
+
+pub struct Inventory {
+    namespace: Symbol,
+    snapshot: Snapshot,
+    admission: Admission,
+    pods: BTreeMap<Key, Box<Pod>>,
+    claims: BTreeMap<Key, Box<Claim>>,
+    workloads: BTreeMap<ObjectRef, KnownWorkload>,
+    default_class: Option<Symbol>,
+    in_files: BTreeSet<ObjectRef>,
+    live: bool,
+}
+
+impl Inventory {
+    /// `namespace` is for objects that name none.
+    pub fn new(namespace: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            snapshot: Snapshot::default(),
+            admission: Admission::default(),
+            pods: BTreeMap::new(),
+            claims: BTreeMap::new(),
+            workloads: BTreeMap::new(),
+            default_class: None,
+            in_files: BTreeSet::new(),
+            live: false,
+        }
+    }
+
+    /// The snapshot that one text of manifests describes.
+    pub fn of_manifests(text: &str) -> Result<(Snapshot, Notes), InputError> {
+        let (mut inventory, mut notes) = (Inventory::new("default"), Notes::default());
+        crate::read_bytes("input", text.into(), &mut notes, &mut |document, notes| inventory.add(document, notes))?;
+        Ok((inventory.finish(&mut notes)?, notes))
+    }
+
+    /// A bad live object is reported and the rest carry on. Add live objects before files.
+    pub fn add_live(&mut self, kind: Kind, json: &str, notes: &mut Notes) {
+        self.live = true;
+        *notes.read.entry(kind.name()).or_default() += 1;
+        match (decode(kind, json, &self.namespace), identify(kind, json)) {
+            (Ok((id, decoded)), _) => self.store(id, decoded, None),
+            (Err(problem), Some((id, _))) => {
+                notes.warn(format!("{id} could not be read: {problem}"));
+                self.snapshot.insert(&id, unreadable(&id, json, &problem));
+            }
+            (Err(problem), None) => self.mark_incomplete(kind, &problem.to_string(), notes),
+        }
+    }
+
+    pub fn mark_incomplete(&mut self, kind: Kind, why: &str, notes: &mut Notes) {
+        notes.warn(format!("{} could not be listed, so no node is planned for removal: {why}", kind.plural()));
+        self.snapshot.incomplete.insert(kind);
+    }
+
+    pub fn add(&mut self, document: &Document<'_>, notes: &mut Notes) -> Result<(), InputError> {
+        let Some(kind) = spelling::recognise(document, notes).map_err(|problem| document.error(&problem))? else {
+            return Ok(());
+        };
+        let (mut id, decoded) =
+            decode(kind, document.json, &self.namespace).map_err(|problem| document.error(&problem))?;
+        *notes.read.entry(kind.name()).or_default() += 1;
+        spelling::warn_of_slips(document, &decoded, notes);
+        if !self.in_files.insert(id.clone()) {
+            if identify(kind, document.json).is_some() {
+                notes.warn(format!("{id} is given more than once; the last, in {}, counts", document.file()));
+            } else {
+                // It has a `generateName`, so each is an object of its own.
+                id.key.name = format!("{}-{}", id.key.name, self.in_files.len()).into();
+                self.in_files.insert(id.clone());
+            }
+        }
+        self.store(id, decoded, Some(document.file().into()));
+        Ok(())
+    }
+
+    fn store(&mut self, id: ObjectRef, decoded: Decoded, file: Option<String>) {
+        match self.admission.absorb(&id.key, decoded) {
+            Some(Decoded::Object(Object::Pool(mut pool))) => {
+                // Applying a manifest leaves the status alone.
+                if let Some(known) = self.snapshot.pools.get(&pool.name).filter(|_| pool.meta.uid.is_empty()) {
+                    (pool.meta, pool.status) = (known.meta.clone(), known.status.clone());
+                    pool.meta.generation += i64::from(pool.spec != known.spec);
+                }
+                self.snapshot.insert(&id, Object::Pool(pool));
+            }
+            Some(Decoded::Object(object)) => drop(self.snapshot.insert(&id, object)),
+            Some(Decoded::PodManifest(pod)) => drop(self.pods.insert(id.key, pod)),
+            Some(Decoded::ClaimManifest(claim)) => drop(self.claims.insert(id.key, claim)),
+            Some(Decoded::StorageClass(class)) => {
+                if class.is_default() {
+                    self.default_class = Some(id.key.name.clone());
+                }
+                self.snapshot.insert(&id, Object::StorageClass(class.to_model()));
+            }
+            Some(Decoded::Workload(mut workload)) => {
+                let known =
+                    self.workloads.get(&id).map(|known| &known.workload).filter(|known| known.metadata.is_stored());
+                let reshaped = known.is_some_and(|known| replicas::differ(&id.key, known, &workload));
+                // Applying a manifest without `replicas` leaves an HPA's count alone.
+                workload.spec.replicas = workload.spec.replicas.or(known.and_then(|known| known.spec.replicas));
+                self.workloads.insert(id, KnownWorkload { workload, file, reshaped });
+            }
+            _ => {}
+        }
+    }
+
+    /// Applies the API server's defaults, and lets workloads stand for their replicas.
+    pub fn finish(mut self, notes: &mut Notes) -> Result<Snapshot, InputError> {
+        for (key, mut pod) in std::mem::take(&mut self.pods) {
+            if !self.snapshot.pods.contains_key(&key) {
+                self.admission.admit(&key.namespace, &mut pod.spec, notes);
+                self.add_ephemeral_claims(&key, &pod);
+                self.snapshot.pods.insert(key.clone(), pod.to_model(&key));
+            }
+        }
+        for (id, KnownWorkload { workload, .. }) in &self.workloads {
+            let object = match id.kind {
+                Kind::Deployment => continue,
+                Kind::DaemonSet => {
+                    Object::DaemonSet(self.admission.daemon_shape(&id.key, &workload.spec.template, notes))
+                }
+                kind => Object::Controller(Controller { replicas: workload.replicas(kind) }),
+            };
+            self.snapshot.insert(id, object);
+        }
+        self.note_what_is_missing(notes);
+        self.add_replicas(notes)?;
+        self.admit_claims(notes);
+
+        let Inventory { mut snapshot, .. } = self;
+        for key in snapshot.pods.keys().chain(snapshot.daemon_sets.keys()) {
+            if !snapshot.namespaces.contains_key(&key.namespace) {
+                snapshot
+                    .namespaces
+                    .insert(key.namespace.clone(), namespace_labels(&key.namespace, model::Labels::default()));
+            }
+        }
+        note_pools(&snapshot, notes);
+        if snapshot.pools.is_empty() {
+            inferred_pools::infer(&mut snapshot, notes);
+        }
+        Ok(snapshot)
+    }
+
+    fn add_ephemeral_claims(&mut self, key: &Key, pod: &Pod) {
+        for volume in &pod.spec.volumes {
+            if let Some(ephemeral) = &volume.ephemeral {
+                let name = format!("{}-{}", key.name, volume.name).into();
+                self.claims.insert(Key::new(&key.namespace, &name), Box::new(ephemeral.volume_claim_template.clone()));
+            }
+        }
+    }
+
+    fn admit_claims(&mut self, notes: &mut Notes) {
+        let storage = &mut self.snapshot.storage;
+        for (key, manifest) in std::mem::take(&mut self.claims) {
+            let mut claim = manifest.to_model();
+            if manifest.class().is_none() {
+                claim.class.clone_from(&self.default_class);
+            }
+            let class = claim.class.as_ref().and_then(|class| storage.classes.get(class));
+            claim.state = match claim.state {
+                ClaimState::Binding(volume) | ClaimState::Bound(volume) if storage.volumes.contains_key(&volume) => {
+                    ClaimState::Bound(volume)
+                }
+                ClaimState::Unbound if class.is_some_and(|class| class.waits_for_consumer) => ClaimState::Unbound,
+                _ => ClaimState::AssumedBindable,
+            };
+            storage.claims.entry(key).or_insert_with(|| {
+                if claim.state == ClaimState::AssumedBindable {
+                    notes.assume("new claims without a known WaitForFirstConsumer class will bind, in any zone");
+                }
+                claim
+            });
+        }
+    }
+
+    fn note_what_is_missing(&mut self, notes: &mut Notes) {
+        let snapshot = &mut self.snapshot;
+        let bound = || snapshot.pods.values().filter(|pod| pod.node.is_some());
+        let homeless =
+            bound().filter(|pod| pod.node.as_ref().is_some_and(|node| !snapshot.nodes.contains_key(node))).count();
+        if homeless > 0 {
+            notes.warn(format!("pods on nodes that are not in the input are left out: {homeless}"));
+        }
+        if self.live {
+            return;
+        }
+        let present: BTreeSet<Kind> = self.workloads.keys().map(|id| id.kind).collect();
+        let owners: BTreeSet<Kind> = bound().filter_map(|pod| pod.owner.as_ref()?.kind).collect();
+        for kind in owners.difference(&present).filter(|kind| **kind != Kind::Node) {
+            notes.assume(format!("the input has no {}, so those that pods name as their owner exist", kind.plural()));
+            snapshot.assumed_controllers.insert(*kind);
+        }
+        if !snapshot.nodes.is_empty() && bound().next().is_none() {
+            notes.assume("the input has no pods on its nodes, so they are empty");
+        } else if !snapshot.nodes.is_empty() && snapshot.budgets.is_empty() {
+            notes.assume("the input has no PodDisruptionBudgets, so none holds a node back");
+        }
+    }
+}
+
+fn note_pools(snapshot: &Snapshot, notes: &mut Notes) {
+    let settings = snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
+    if settings.is_some_and(|settings| settings.consolidation) {
+        notes.warn("Autoscaler/default: this version does not act on consolidation");
+    }
+    for (name, pool) in &snapshot.pools {
+        let Ok(spec) = &pool.spec else { continue };
+        if !spec.inactive_fields.is_empty() {
+            notes.warn(format!("NodePool/{name}: this version does not act on {}", spec.inactive_fields.join(", ")));
+        }
+        let own_types = settings.map_or(&[][..], |settings| &settings.node_types);
+        let unknown = spec.node_type.as_ref().filter(|node_type| catalogue::find(node_type, own_types).is_none());
+        if let Some(node_type) = unknown.filter(|_| spec.allocatable.cpu == 0 && pool.status.learned.is_none()) {
+            let fix = match likely(node_type, catalogue::built_in_names()) {
+                Some(meant) => format!("did you mean {meant}?"),
+                None => "set spec.allocatable and spec.hourlyPrice, or add it to the Autoscaler's nodeTypes".into(),
+            };
+            notes.warn(format!("NodePool/{name}: the node type {node_type} is not in the catalogue; {fix}"));
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The pending pods that a workload in the input stands for.
+
+use std::collections::BTreeMap;
+
+use model::{Key, Kind, ObjectRef, Owner, PodPhase, Symbol};
+
+use super::{Inventory, KnownWorkload};
+use crate::{InputError, Notes, admission::Admission, kinds::workload::Workload};
+
+/// Several times what Kubernetes supports.
+const MAX_PODS: usize = 1_000_000;
+const TEMPLATE_HASH: &str = "pod-template-hash";
+
+/// Whether the scheduler would tell the two templates' pods apart.
+pub(super) fn differ(key: &Key, a: &Workload, b: &Workload) -> bool {
+    a.spec.template.to_model(key).shape != b.spec.template.to_model(key).shape
+}
+
+impl Inventory {
+    /// The workload that a user would say a pod belongs to: a Deployment rather than its ReplicaSet.
+    fn workload_of(&self, pod: &model::Pod) -> Option<ObjectRef> {
+        let controller = pod.controller()?;
+        let by_name = || {
+            let hash = pod.shape.labels.get(TEMPLATE_HASH)?;
+            let name = controller.key.name.strip_suffix(hash.as_str())?.strip_suffix('-')?;
+            Some(ObjectRef { kind: Kind::Deployment, key: Key::new(&pod.key.namespace, &name.into()) })
+        };
+        let deployment = self.deployment_of(&controller).or_else(by_name);
+        deployment.filter(|id| self.workloads.contains_key(id)).or(Some(controller))
+    }
+
+    fn deployment_of(&self, replica_set: &ObjectRef) -> Option<ObjectRef> {
+        let owner = self.workloads.get(replica_set)?.workload.metadata.owner()?;
+        let id = ObjectRef { kind: owner.kind?, key: Key::new(&replica_set.key.namespace, &owner.name) };
+        (id.kind == Kind::Deployment && self.workloads.contains_key(&id)).then_some(id)
+    }
+
+    pub(super) fn add_replicas(&mut self, notes: &mut Notes) -> Result<(), InputError> {
+        let mut own_pods: BTreeMap<ObjectRef, Vec<Key>> = BTreeMap::new();
+        for pod in self.snapshot.pods.values() {
+            if let Some(workload) = self.workload_of(pod) {
+                let counts = pod.phase != PodPhase::Finished && pod.stops_by.is_none();
+                own_pods.entry(workload).or_default().extend(counts.then(|| pod.key.clone()));
+            }
+        }
+        let standing_alone = |id: &&ObjectRef| id.kind != Kind::DaemonSet && self.deployment_of(id).is_none();
+        let ids: Vec<ObjectRef> = self.workloads.keys().filter(standing_alone).cloned().collect();
+        for id in ids {
+            let Some(KnownWorkload { workload, file: Some(file), reshaped }) = self.workloads.remove(&id) else {
+                continue;
+            };
+            let mut existing = match own_pods.remove(&id) {
+                // A dump shows what is. Only a manifest asks for a change.
+                Some(_) if workload.metadata.is_stored() || id.kind == Kind::Job => continue,
+                existing => existing.unwrap_or_default(),
+            };
+            let wanted = workload.replicas(id.kind) as usize;
+            // By length first, so that a StatefulSet loses its highest ordinals.
+            existing.sort_by_key(|key| key.name.len());
+            let surplus = existing.split_off(if reshaped { 0 } else { wanted.min(existing.len()) });
+            if !surplus.is_empty() {
+                notes.assume(format!("{id} has changed, so {} of its present pods will go", surplus.len()));
+                surplus.iter().for_each(|key| drop(self.snapshot.pods.remove(key)));
+            }
+            if self.snapshot.pods.len() + wanted > MAX_PODS {
+                let message = "the input stands for more than 1,000,000 pods; lower the replicas".into();
+                return Err(InputError { file, line: None, subject: format!("{id}: spec.replicas"), message });
+            }
+            self.add_pods(&id, &workload, wanted - existing.len(), notes);
+        }
+        Ok(())
+    }
+
+    fn add_pods(&mut self, id: &ObjectRef, workload: &Workload, count: usize, notes: &mut Notes) {
+        let template = admitted_template(&self.admission, id, workload, notes);
+        let replica = model::Pod {
+            owner: Some(Owner { kind: Some(id.kind), name: id.key.name.clone() }),
+            ..template.to_model(&id.key)
+        };
+        let first = if id.kind == Kind::StatefulSet { u64::from(workload.spec.ordinals.start) } else { 1 };
+        let keys = (first..).map(|ordinal| Key::new(&id.key.namespace, &format!("{}-{ordinal}", id.key.name).into()));
+        // A Deployment may share its name with a StatefulSet, whose pods' names are not for it to take.
+        let twin = ObjectRef { kind: Kind::StatefulSet, key: id.key.clone() };
+        let reserved = self.workloads.get(&twin).map_or(0, |twin| twin.workload.replicas(Kind::StatefulSet));
+        let keys: Vec<Key> =
+            keys.skip(reserved as usize).filter(|key| !self.snapshot.pods.contains_key(key)).take(count).collect();
+        for key in keys {
+            let mut claims = template.claims(&key.name);
+            for claim in &workload.spec.volume_claim_templates {
+                let name = Symbol::from(format!("{}-{}", claim.metadata.name, key.name));
+                self.claims.insert(Key::new(&key.namespace, &name), Box::new(claim.clone()));
+                claims.push(name);
+            }
+            self.add_ephemeral_claims(&key, &template);
+            self.snapshot.pods.insert(key.clone(), model::Pod { key, claims, ..replica.clone() });
+        }
+    }
+}
+
+/// The template with the labels that its controller adds and selectors may rely on.
+fn admitted_template(
+    admission: &Admission,
+    id: &ObjectRef,
+    workload: &Workload,
+    notes: &mut Notes,
+) -> crate::kinds::pod::Pod {
+    let mut template = workload.spec.template.clone();
+    let added: &[&str] = match id.kind {
+        Kind::Deployment => &[TEMPLATE_HASH],
+        Kind::StatefulSet => &["controller-revision-hash"],
+        Kind::Job => &["batch.kubernetes.io/job-name", "job-name"],
+        _ => &[],
+    };
+    added.iter().for_each(|label| template.metadata.labels.insert(*label, id.key.name.clone()));
+    // A claim template replaces the volume of its name.
+    template
+        .spec
+        .volumes
+        .retain(|volume| workload.spec.volume_claim_templates.iter().all(|claim| claim.metadata.name != volume.name));
+    admission.admit(&id.key.namespace, &mut template.spec, notes);
+    template
+}

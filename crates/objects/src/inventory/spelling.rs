@@ -1,0 +1,100 @@
+//! Slips in kinds and field names, which would otherwise be skipped as something unknown.
+
+use model::Kind;
+use serde::Deserialize;
+
+use crate::{
+    Document, Notes,
+    decode::Decoded,
+    kinds::{pod::Pod, workload::Workload},
+    problem::{Problem, likely},
+};
+
+/// The kind, or `None` for one that has no bearing on placement.
+pub(super) fn recognise(document: &Document<'_>, notes: &mut Notes) -> Result<Option<Kind>, Problem> {
+    let Document { api_version, kind: name, .. } = *document;
+    let wrong_version = |kind: Kind| {
+        Problem::new("apiVersion", format!("{kind} is not served as {api_version}; write {}", kind.api_version()))
+    };
+    if let Some(kind) = Kind::find(api_version, name) {
+        if kind.api_version() != api_version {
+            if kind.is_ours() {
+                return Err(wrong_version(kind));
+            }
+            notes.assume(format!("{kind} of {api_version} is read as {}", kind.api_version()));
+        }
+        return Ok(Some(kind));
+    }
+    let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
+    let ours = likely(group, ["poolwright.dev", "poolwright.io"]).is_some();
+    // Custom resources need a dot in their group, and may have any name.
+    if ours || !group.contains('.') || group.ends_with(".k8s.io") {
+        let candidates = || Kind::ALL.iter().copied().filter(|kind| !ours || kind.is_ours());
+        if let Some(kind) = candidates().find(|kind| kind.name() == name) {
+            return Err(wrong_version(kind));
+        }
+        match likely(name, candidates().map(Kind::name)) {
+            Some(meant) if ours || Kind::find(api_version, meant).is_some() => {
+                return Err(Problem::new("kind", format!("unknown kind {name:?}; did you mean {meant}?")));
+            }
+            None if ours => {
+                return Err(Problem::new("kind", format!("unknown kind {name:?}; use NodePool or Autoscaler")));
+            }
+            _ => {}
+        }
+    }
+    let shadows = Kind::ALL.iter().any(|kind| kind.name() == name);
+    *notes.skipped.entry(if shadows { format!("{name}.{group}") } else { name.into() }).or_default() += 1;
+    if name == "CronJob" {
+        notes.assume("CronJobs stand for no pods; to plan for one, give its Job");
+    }
+    Ok(None)
+}
+
+/// Fields whose loss changes the answer.
+const DECISIVE_FIELDS: [&str; 20] = [
+    "replicas",
+    "resources",
+    "requests",
+    "limits",
+    "initContainers",
+    "nodeSelector",
+    "tolerations",
+    "affinity",
+    "nodeAffinity",
+    "podAffinity",
+    "podAntiAffinity",
+    "requiredDuringSchedulingIgnoredDuringExecution",
+    "topologySpreadConstraints",
+    "labelSelector",
+    "matchLabels",
+    "matchExpressions",
+    "priorityClassName",
+    "hostPort",
+    "volumeClaimTemplates",
+    "parallelism",
+];
+
+/// Kubernetes gains fields all the time, so an unknown one in its kinds is no error. One that is nearly, or
+/// exactly but in the wrong place, a decisive field earns a warning.
+pub(super) fn warn_of_slips(document: &Document<'_>, decoded: &Decoded, notes: &mut Notes) {
+    match decoded {
+        Decoded::PodManifest(pod) if pod.spec.node_name.is_empty() => scan::<Pod>(document, notes),
+        Decoded::Workload(workload) if !workload.metadata.is_stored() => scan::<Workload>(document, notes),
+        _ => {}
+    }
+}
+
+fn scan<'a, T: Deserialize<'a>>(document: &Document<'a>, notes: &mut Notes) {
+    let mut reader = serde_json::Deserializer::from_str(document.json);
+    let _decoded_before: Result<T, _> = serde_ignored::deserialize(&mut reader, |path| {
+        let path = path.to_string().replace(".?", "");
+        let Some((_, field)) = path.rsplit_once('.').filter(|_| path.starts_with("spec.")) else { return };
+        let message = match likely(field, DECISIVE_FIELDS) {
+            Some(meant) if meant == field => "ignored, as it does not belong here; check the indentation".into(),
+            Some(meant) => format!("unknown field, ignored; did you mean {meant}?"),
+            None => return,
+        };
+        notes.warn(document.error(&Problem::new(&path, message)).to_string());
+    });
+}

@@ -1,0 +1,119 @@
+//! Pods.
+
+use std::time::Duration;
+
+use model::{Key, PodPhase, PodRole, SafeToEvict, Symbol};
+
+use super::{
+    meta::{Condition, Metadata, condition},
+    non_empty,
+    pod_spec::PodSpec,
+    requests::{ContainerStatus, Granted},
+};
+
+wire! {
+    struct Pod {
+        metadata: Metadata,
+        spec: PodSpec,
+        status: PodStatus,
+    }
+    struct PodStatus {
+        phase: String,
+        conditions: Vec<Condition>,
+        nominated_node_name: Symbol,
+        container_statuses: Vec<ContainerStatus>,
+        init_container_statuses: Vec<ContainerStatus>,
+    }
+}
+
+impl Pod {
+    fn role(&self) -> PodRole {
+        let metadata = &self.metadata;
+        if metadata.annotation("kubernetes.io/config.mirror").is_some() {
+            PodRole::Mirror
+        } else if metadata.controller().is_some_and(|owner| owner.kind == "DaemonSet")
+            || metadata.autoscaler_annotation("daemonset-pod") == Some("true")
+        {
+            PodRole::Daemon
+        } else {
+            PodRole::Ordinary
+        }
+    }
+
+    fn local_volume(&self) -> Option<Symbol> {
+        let given_up = self.metadata.autoscaler_annotation("safe-to-evict-local-volumes").unwrap_or_default();
+        let local = self.spec.volumes.iter().filter(|volume| {
+            volume.host_path.is_some() || volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory")
+        });
+        local.map(|volume| &volume.name).find(|name| !given_up.split(',').any(|listed| *name == listed.trim())).cloned()
+    }
+
+    fn safe_to_evict(&self) -> Option<SafeToEvict> {
+        match self.metadata.autoscaler_annotation("safe-to-evict")? {
+            "true" => Some(SafeToEvict::Yes),
+            "on-completion" => Some(SafeToEvict::OnCompletion),
+            // A miscapitalised refusal is still a refusal.
+            other => other.trim().eq_ignore_ascii_case("false").then_some(SafeToEvict::No),
+        }
+    }
+
+    /// The names of its claims, if it were called `name`.
+    pub fn claims(&self, name: &str) -> Vec<Symbol> {
+        let claims = self.spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
+            Some(source) => Some(source.claim_name.clone()),
+            None => volume.ephemeral.as_ref().map(|_| format!("{name}-{}", volume.name).into()),
+        });
+        claims.collect()
+    }
+
+    /// The pod must have been admitted, by an API server or by `Admission`.
+    pub fn to_model(&self, key: &Key) -> model::Pod {
+        let Pod { metadata, spec, status } = self;
+        let has_reason =
+            |kind: &str, reason: &str| condition(&status.conditions, kind).is_some_and(|found| found.reason == reason);
+        let granted = Granted {
+            statuses: [&status.container_statuses, &status.init_container_statuses],
+            resize_infeasible: has_reason("PodResizePending", "Infeasible"),
+        };
+        let node = non_empty(&spec.node_name);
+        // A bound pod written by hand has no status, and means a working one.
+        let assumed_running = node.is_some() && !metadata.is_stored() && status.conditions.is_empty();
+        model::Pod {
+            key: key.clone(),
+            uid: metadata.uid.clone(),
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            shape: spec.shape(&key.namespace, &metadata.labels, spec.requests(&granted), metadata.is_stored()),
+            claims: self.claims(&key.name),
+            nominated_node: non_empty(&status.nominated_node_name).filter(|_| node.is_none()),
+            node,
+            gated: !spec.scheduling_gates.is_empty(),
+            unschedulable: has_reason("PodScheduled", "Unschedulable"),
+            phase: match status.phase.as_str() {
+                "Succeeded" | "Failed" => PodPhase::Finished,
+                "Running" | "Unknown" => PodPhase::Running,
+                "" if assumed_running => PodPhase::Running,
+                _ => PodPhase::Pending,
+            },
+            ready: condition(&status.conditions, "Ready").map_or(assumed_running, Condition::holds),
+            stops_by: metadata.deletion_timestamp,
+            grace: Duration::from_secs(
+                spec.termination_grace_period_seconds.map_or(30, |grace| grace.try_into().unwrap_or(1)),
+            ),
+            role: self.role(),
+            owner: metadata.owner(),
+            safe_to_evict: self.safe_to_evict(),
+            local_volume: self.local_volume(),
+            evict_daemon: metadata.autoscaler_annotation("enable-ds-eviction").map(|value| value == "true"),
+            scale_up_delay: (metadata.autoscaler_annotation("pod-scale-up-delay"))
+                .and_then(|delay| model::parse_duration(delay).ok())
+                .unwrap_or_default(),
+        }
+    }
+
+    /// A DaemonSet's pod is tied to its node by name. Once it is there, dropping that lets all its siblings share a shape.
+    pub fn unpin_daemon(&mut self) {
+        if self.role() == PodRole::Daemon && !self.spec.node_name.is_empty() {
+            self.spec.affinity.node_affinity.required = None;
+        }
+    }
+}

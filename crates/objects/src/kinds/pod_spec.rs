@@ -1,0 +1,338 @@
+//! A pod's spec, and the shape that the scheduler sees in it.
+
+use model::{
+    CsiVolume, Disk, Effect, Interned, Labels, NodeFilter, Operator, PodShape, Requirement, Resources, Selector, Shape,
+    Spread, Symbol, Unmodelled,
+};
+use serde::Deserialize;
+
+use super::{
+    non_empty,
+    requests::{ResourceList, ResourceRequirements},
+    selector::{LabelSelector, NodeSelector},
+    storage::{AWS_DRIVER, AwsDisk, Claim, GCE_DRIVER, GceDisk},
+};
+use crate::problem::{Problem, ensure};
+
+wire! {
+    struct PodSpec {
+        containers: Vec<Container>,
+        init_containers: Vec<Container>,
+        resources: ResourceRequirements,
+        overhead: ResourceList,
+        node_name: Symbol,
+        node_selector: Labels,
+        affinity: Affinity,
+        tolerations: Vec<Toleration>,
+        topology_spread_constraints: Vec<SpreadConstraint>,
+        volumes: Vec<Volume>,
+        host_network: bool,
+        priority: Option<i32>,
+        priority_class_name: Symbol,
+        preemption_policy: String,
+        runtime_class_name: Symbol,
+        scheduler_name: Symbol,
+        scheduling_gates: Vec<Present>,
+        resource_claims: Vec<Present>,
+        termination_grace_period_seconds: Option<i64>,
+    }
+    struct Present {}
+    struct Container {
+        name: String,
+        resources: ResourceRequirements,
+        restart_policy: String,
+        ports: Vec<Port>,
+    }
+    struct Port {
+        container_port: u16,
+        host_port: u16,
+        #[serde(rename = "hostIP")]
+        host_ip: Symbol,
+        protocol: Symbol,
+    }
+    struct Affinity {
+        node_affinity: NodeAffinity,
+        pod_affinity: PodAffinity,
+        pod_anti_affinity: PodAffinity,
+    }
+    struct NodeAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        required: Option<NodeSelector>,
+    }
+    struct PodAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        required: Vec<AffinityTerm>,
+    }
+    struct AffinityTerm {
+        label_selector: Option<LabelSelector>,
+        namespaces: Vec<Symbol>,
+        namespace_selector: Option<LabelSelector>,
+        topology_key: Symbol,
+        match_label_keys: Vec<Symbol>,
+        mismatch_label_keys: Vec<Symbol>,
+    }
+    struct Toleration {
+        key: Symbol,
+        operator: TolerationOperator,
+        value: Symbol,
+        effect: TolerationEffect,
+    }
+    struct SpreadConstraint {
+        max_skew: u32,
+        topology_key: Symbol,
+        when_unsatisfiable: Option<WhenUnsatisfiable>,
+        label_selector: Option<LabelSelector>,
+        min_domains: Option<u32>,
+        node_affinity_policy: Option<Inclusion>,
+        node_taints_policy: Option<Inclusion>,
+        match_label_keys: Vec<Symbol>,
+    }
+    struct Volume {
+        name: Symbol,
+        persistent_volume_claim: Option<ClaimSource>,
+        ephemeral: Option<Ephemeral>,
+        host_path: Option<Present>,
+        empty_dir: Option<EmptyDir>,
+        gce_persistent_disk: Option<GceDisk>,
+        aws_elastic_block_store: Option<AwsDisk>,
+        iscsi: Option<Iscsi>,
+        rbd: Option<Rbd>,
+    }
+    struct ClaimSource {
+        claim_name: Symbol,
+    }
+    struct Ephemeral {
+        volume_claim_template: Claim,
+    }
+    struct EmptyDir {
+        medium: String,
+    }
+    struct Iscsi {
+        iqn: String,
+        read_only: bool,
+    }
+    struct Rbd {
+        monitors: Vec<String>,
+        pool: Option<String>,
+        image: String,
+        read_only: bool,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub(crate) enum TolerationOperator {
+    #[default]
+    #[serde(alias = "")]
+    Equal,
+    Exists,
+    Gt,
+    Lt,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub(crate) enum TolerationEffect {
+    #[default]
+    #[serde(rename = "")]
+    Any,
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub(crate) enum WhenUnsatisfiable {
+    DoNotSchedule,
+    ScheduleAnyway,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub(crate) enum Inclusion {
+    Honor,
+    Ignore,
+}
+
+impl Container {
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}
+
+impl Toleration {
+    pub fn of(key: &str, effect: TolerationEffect) -> Self {
+        Self { key: key.into(), operator: TolerationOperator::Exists, value: Symbol::default(), effect }
+    }
+
+    fn to_model(&self) -> Option<model::Toleration> {
+        let value = match self.operator {
+            TolerationOperator::Equal => Some(self.value.clone()),
+            TolerationOperator::Exists => None,
+            // Behind a feature gate that is off by default, and then they tolerate nothing.
+            TolerationOperator::Gt | TolerationOperator::Lt => return None,
+        };
+        let effect = match self.effect {
+            TolerationEffect::Any => None,
+            TolerationEffect::NoSchedule => Some(Effect::NoSchedule),
+            TolerationEffect::PreferNoSchedule => Some(Effect::PreferNoSchedule),
+            TolerationEffect::NoExecute => Some(Effect::NoExecute),
+        };
+        Some(model::Toleration { key: non_empty(&self.key), value, effect })
+    }
+}
+
+/// Narrows a selector by the pod's own values of `keys`.
+fn narrow(selector: &mut Option<Selector>, keys: &[Symbol], operator: Operator, labels: &Labels) {
+    let Some(selector) = selector else { return };
+    for (key, value) in labels.iter().filter(|(key, _)| keys.contains(key)) {
+        let requirement = Requirement { operator, ..Requirement::equals(key, value) };
+        if !selector.0.contains(&requirement) {
+            selector.0.push(requirement);
+        }
+    }
+}
+
+impl PodAffinity {
+    /// The API server merges the label keys into the selector once, so a stored pod has them already.
+    fn to_model(&self, namespace: &Symbol, labels: &Labels, stored: bool) -> Vec<model::AffinityTerm> {
+        let terms = self.required.iter().map(|term| {
+            let mut selector = term.label_selector.as_ref().map(LabelSelector::to_model);
+            if !stored {
+                narrow(&mut selector, &term.match_label_keys, Operator::In, labels);
+                narrow(&mut selector, &term.mismatch_label_keys, Operator::NotIn, labels);
+            }
+            let own_namespace = term.namespaces.is_empty() && term.namespace_selector.is_none();
+            model::AffinityTerm {
+                selector,
+                namespaces: if own_namespace { vec![namespace.clone()] } else { term.namespaces.clone() },
+                namespace_selector: term.namespace_selector.as_ref().map(LabelSelector::to_model),
+                topology_key: term.topology_key.clone(),
+            }
+        });
+        terms.collect()
+    }
+}
+
+impl SpreadConstraint {
+    fn to_model(&self, labels: &Labels) -> Spread {
+        let mut selector = self.label_selector.as_ref().map(LabelSelector::to_model);
+        narrow(&mut selector, &self.match_label_keys, Operator::In, labels);
+        Spread {
+            selector,
+            topology_key: self.topology_key.clone(),
+            max_skew: self.max_skew,
+            min_domains: self.min_domains.unwrap_or(1),
+            hard: self.when_unsatisfiable == Some(WhenUnsatisfiable::DoNotSchedule),
+            honours_node_affinity: self.node_affinity_policy != Some(Inclusion::Ignore),
+            honours_taints: self.node_taints_policy == Some(Inclusion::Honor),
+        }
+    }
+}
+
+impl Volume {
+    fn disks(&self) -> Vec<Disk> {
+        let disk = |id: String, shareable: bool, csi: Option<(&str, &Symbol)>| Disk {
+            id: id.into(),
+            shareable,
+            csi: csi.map(|(driver, handle)| CsiVolume { driver: driver.into(), handle: handle.clone() }),
+        };
+        let gce = self
+            .gce_persistent_disk
+            .iter()
+            .map(|gce| disk(format!("gce:{}", gce.pd_name), gce.read_only, Some((GCE_DRIVER, &gce.pd_name))));
+        let aws = self
+            .aws_elastic_block_store
+            .iter()
+            .map(|aws| disk(format!("aws:{}", aws.volume_id), false, Some((AWS_DRIVER, &aws.volume_id))));
+        let iscsi = self.iscsi.iter().map(|iscsi| disk(format!("iscsi:{}", iscsi.iqn), iscsi.read_only, None));
+        let rbd = self.rbd.iter().flat_map(|rbd| {
+            let pool = rbd.pool.as_deref().unwrap_or("rbd");
+            rbd.monitors
+                .iter()
+                .map(move |monitor| disk(format!("rbd:{monitor}/{pool}/{}", rbd.image), rbd.read_only, None))
+        });
+        gce.chain(aws).chain(iscsi).chain(rbd).collect()
+    }
+}
+
+impl PodSpec {
+    fn host_ports(&self) -> Vec<model::HostPort> {
+        let running = self.init_containers.iter().filter(|container| container.is_sidecar()).chain(&self.containers);
+        let ports = running.flat_map(|container| &container.ports).map(|port| model::HostPort {
+            address: non_empty(&port.host_ip).filter(|address| address != "0.0.0.0"),
+            protocol: non_empty(&port.protocol).unwrap_or_else(|| "TCP".into()),
+            port: if self.host_network && port.host_port == 0 { port.container_port } else { port.host_port },
+        });
+        ports.filter(|port| port.port != 0).collect()
+    }
+
+    pub fn shape(&self, namespace: &Symbol, labels: &Labels, requests: Resources, stored: bool) -> Shape {
+        let other_scheduler = non_empty(&self.scheduler_name).filter(|name| name != "default-scheduler");
+        Shape::new(PodShape {
+            namespace: namespace.clone(),
+            labels: labels.clone(),
+            requests,
+            filter: Interned::new(NodeFilter {
+                selector: Selector::matching(&self.node_selector),
+                affinity: self.affinity.node_affinity.required.as_ref().map(NodeSelector::to_model),
+                tolerations: self.tolerations.iter().filter_map(Toleration::to_model).collect(),
+            }),
+            host_ports: self.host_ports(),
+            affinity: self.affinity.pod_affinity.to_model(namespace, labels, stored),
+            anti_affinity: self.affinity.pod_anti_affinity.to_model(namespace, labels, stored),
+            spreads: self.topology_spread_constraints.iter().map(|spread| spread.to_model(labels)).collect(),
+            disks: self.volumes.iter().flat_map(Volume::disks).collect(),
+            priority: self.priority.unwrap_or(0),
+            never_preempts: self.preemption_policy == "Never",
+            unmodelled: (!self.resource_claims.is_empty())
+                .then_some(Unmodelled::ResourceClaims)
+                .or(other_scheduler.map(Unmodelled::Scheduler)),
+        })
+    }
+
+    /// Refuses what the API server would refuse and what would otherwise give a wrong answer.
+    pub fn validate(&self) -> Result<(), Problem> {
+        ensure(
+            !self.containers.is_empty(),
+            "containers",
+            "missing; a pod needs at least one container, so check the spelling and indentation",
+        )?;
+        for (field, containers) in [("containers", &self.containers), ("initContainers", &self.init_containers)] {
+            for (at, container) in containers.iter().enumerate() {
+                container.resources.validate().map_err(|problem| problem.within(&format!("{field}.{at}.resources")))?;
+            }
+        }
+        self.resources.validate().map_err(|problem| problem.within("resources"))?;
+        let no_key = "missing; name a node label, like topology.kubernetes.io/zone";
+        for (at, spread) in self.topology_spread_constraints.iter().enumerate() {
+            let path = |field: &str| format!("topologySpreadConstraints.{at}.{field}");
+            ensure(spread.max_skew > 0, &path("maxSkew"), "write 1 or more")?;
+            ensure(!spread.topology_key.is_empty(), &path("topologyKey"), no_key)?;
+            ensure(
+                spread.when_unsatisfiable.is_some(),
+                &path("whenUnsatisfiable"),
+                "missing; write DoNotSchedule or ScheduleAnyway",
+            )?;
+        }
+        for (field, rule) in
+            [("podAffinity", &self.affinity.pod_affinity), ("podAntiAffinity", &self.affinity.pod_anti_affinity)]
+        {
+            for (at, term) in rule.required.iter().enumerate() {
+                let path = format!("affinity.{field}.requiredDuringSchedulingIgnoredDuringExecution.{at}.topologyKey");
+                ensure(!term.topology_key.is_empty(), &path, no_key)?;
+            }
+        }
+        for (at, toleration) in self.tolerations.iter().enumerate() {
+            let exists = toleration.operator == TolerationOperator::Exists;
+            ensure(
+                exists || !toleration.key.is_empty(),
+                &format!("tolerations.{at}.key"),
+                "missing; add a key, or `operator: Exists` to tolerate every taint",
+            )?;
+            ensure(
+                !exists || toleration.value.is_empty(),
+                &format!("tolerations.{at}.value"),
+                "`operator: Exists` takes no value; remove it or use Equal",
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+//! Disruption budgets, and the kinds that admission takes a pod's defaults from.
+
+use model::{DisruptionBudget, IntOrPercent, Labels};
+
+use super::{
+    meta::Metadata,
+    pod_spec::Toleration,
+    requests::{ResourceList, fill_absent},
+    selector::LabelSelector,
+};
+use crate::problem::{Problem, ensure};
+
+wire! {
+    struct Budget {
+        metadata: Metadata,
+        spec: BudgetSpec,
+        status: BudgetStatus,
+    }
+    struct BudgetSpec {
+        selector: Option<LabelSelector>,
+        min_available: Option<IntOrPercent>,
+        max_unavailable: Option<IntOrPercent>,
+        unhealthy_pod_eviction_policy: String,
+    }
+    struct BudgetStatus {
+        observed_generation: i64,
+        desired_healthy: i32,
+        disruptions_allowed: i32,
+    }
+    struct LimitRange {
+        spec: LimitRangeSpec,
+    }
+    struct LimitRangeSpec {
+        limits: Vec<Limit>,
+    }
+    struct Limit {
+        r#type: String,
+        min: ResourceList,
+        max: ResourceList,
+        default: ResourceList,
+        default_request: ResourceList,
+    }
+    struct RuntimeClass {
+        overhead: Overhead,
+        scheduling: RuntimeScheduling,
+    }
+    struct Overhead {
+        pod_fixed: ResourceList,
+    }
+    struct RuntimeScheduling {
+        node_selector: Labels,
+        tolerations: Vec<Toleration>,
+    }
+    struct PriorityClass {
+        value: i32,
+        global_default: bool,
+        preemption_policy: String,
+    }
+}
+
+impl Budget {
+    pub fn to_model(&self) -> Result<DisruptionBudget, Problem> {
+        let Budget { metadata, spec, status } = self;
+        let both = spec.min_available.is_some() && spec.max_unavailable.is_some();
+        ensure(!both, "spec.maxUnavailable", "minAvailable is set too; keep one of them")?;
+        // The API server refuses every eviction until the status has caught up with the spec.
+        let allowed = if status.observed_generation < metadata.generation { 0 } else { status.disruptions_allowed };
+        let figure = |figure: i32| metadata.is_stored().then(|| figure.try_into().unwrap_or(0));
+        Ok(DisruptionBudget {
+            selector: spec.selector.as_ref().map(LabelSelector::to_model),
+            min_available: spec.min_available,
+            max_unavailable: spec.max_unavailable,
+            always_allows_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+            desired_healthy: figure(status.desired_healthy),
+            disruptions_allowed: figure(allowed),
+        })
+    }
+}
+
+impl LimitRange {
+    /// The request that a container gets for each resource that it says nothing about.
+    pub fn default_requests(&self) -> ResourceList {
+        let mut requests = ResourceList::new();
+        for limit in self.spec.limits.iter().rev().filter(|limit| limit.r#type == "Container") {
+            for source in [&limit.default_request, &limit.default, &limit.max, &limit.min] {
+                fill_absent(&mut requests, source);
+            }
+        }
+        requests
+    }
+}

@@ -1,0 +1,15 @@
+//! The edge between Kubernetes' formats and the model: reading files and API objects, applying the API server's
+//! defaults, and Poolwright's own resources.
+
+mod admission;
+pub mod crd;
+mod decode;
+mod input;
+mod inventory;
+mod kinds;
+mod problem;
+
+pub use admission::Translator;
+pub use decode::identify;
+pub use input::{Document, InputError, Notes, read_bytes, read_paths};
+pub use inventory::Inventory;

@@ -1,0 +1,184 @@
+//! The scratch cluster: which pods are on which nodes.
+
+use std::{rc::Rc, sync::Arc};
+
+use fixedbitset::FixedBitSet;
+use model::{
+    Disk, Effect, HostPort, Interned, Labels, Node, NodeFilter, Pod, Resources, Shape, Snapshot, Symbol, Taint,
+    well_known,
+};
+use rustc_hash::FxHashMap;
+
+use crate::{
+    topology::{ClassId, Topology},
+    volumes::{Ledger, Needs},
+};
+
+pub type HostId = usize;
+
+/// A node as the scheduler sees it: a real one, or one that a pool could add.
+#[derive(Clone, Debug, Default)]
+pub struct Host {
+    pub name: Symbol,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub allocatable: Resources,
+    pub volume_limits: Vec<(Symbol, u32)>,
+}
+
+impl Host {
+    pub fn of(node: &Node, snapshot: &Snapshot) -> Host {
+        Host {
+            name: node.name.clone(),
+            labels: node.labels.clone(),
+            taints: node.taints.clone(),
+            cordoned: node.cordoned,
+            allocatable: node.allocatable.clone(),
+            volume_limits: snapshot.storage.limits.get(&node.name).cloned().unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn cordon_repels(&self, filter: &NodeFilter) -> bool {
+        self.cordoned && !filter.tolerates(&Taint::new(well_known::UNSCHEDULABLE_TAINT, "", Effect::NoSchedule))
+    }
+
+    /// Whether the cordon, the taints and the labels let such a pod in.
+    pub fn admits(&self, filter: &NodeFilter) -> bool {
+        !self.cordon_repels(filter)
+            && filter.untolerated(&self.taints).is_none()
+            && filter.selects(&self.name, &self.labels)
+    }
+}
+
+/// A pod, prepared for one [`Cluster`]. Cheap to clone, and it may be placed any number of times.
+#[derive(Clone, Debug)]
+pub struct Occupant {
+    pub(crate) class: ClassId,
+    pub(crate) volumes: Option<Rc<Needs>>,
+}
+
+impl Occupant {
+    /// Whether the scheduler cannot tell the two apart.
+    pub fn is_like(&self, other: &Occupant) -> bool {
+        self.class == other.class && self.volumes.is_none() && other.volumes.is_none()
+    }
+}
+
+pub(crate) struct HostState {
+    pub host: Arc<Host>,
+    pub present: bool,
+    pub free: Resources,
+    pub ports: Vec<HostPort>,
+    pub disks: Vec<Disk>,
+}
+
+/// Which hosts pass one node filter, worked out for the first `known` of them.
+#[derive(Default)]
+pub(crate) struct Admitted {
+    pub hosts: FixedBitSet,
+    known: usize,
+}
+
+pub struct Cluster<'a> {
+    pub(crate) hosts: Vec<HostState>,
+    pub(crate) topology: Topology<'a>,
+    pub(crate) ledger: Ledger<'a>,
+    pub(crate) admitted: FxHashMap<Interned<NodeFilter>, Admitted>,
+}
+
+impl<'a> Cluster<'a> {
+    /// An empty cluster that takes its namespaces and storage from the snapshot.
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Self {
+            hosts: Vec::new(),
+            topology: Topology::new(&snapshot.namespaces),
+            ledger: Ledger::new(&snapshot.storage),
+            admitted: FxHashMap::default(),
+        }
+    }
+
+    pub fn add_host(&mut self, host: Arc<Host>) -> HostId {
+        let id = self.hosts.len();
+        self.topology.push_host(&host);
+        self.ledger.push_host(&host);
+        let free = host.allocatable.clone();
+        self.hosts.push(HostState { host, present: false, free, ports: Vec::new(), disks: Vec::new() });
+        self.set_present(id, true);
+        id
+    }
+
+    /// An absent host is no topology domain. Take its pods off first.
+    pub fn set_present(&mut self, host: HostId, present: bool) {
+        if std::mem::replace(&mut self.hosts[host].present, present) != present {
+            self.topology.set_present(host, present);
+        }
+    }
+
+    pub fn host(&self, host: HostId) -> &Host {
+        &self.hosts[host].host
+    }
+
+    pub fn free(&self, host: HostId) -> &Resources {
+        &self.hosts[host].free
+    }
+
+    pub fn shape(&self, occupant: &Occupant) -> &Shape {
+        self.topology.shape(occupant.class)
+    }
+
+    pub fn occupant(&mut self, pod: &Pod) -> Occupant {
+        let class = self.topology.class(&pod.shape, pod.stops_by.is_some());
+        Occupant { class, volumes: self.ledger.needs(&pod.shape, &pod.claims) }
+    }
+
+    /// For a pod that does not exist yet, such as a DaemonSet's on a new node.
+    pub fn occupant_of(&mut self, shape: &Shape) -> Occupant {
+        Occupant { class: self.topology.class(shape, false), volumes: None }
+    }
+
+    /// Puts the pod there, whether or not it fits.
+    pub fn place(&mut self, occupant: &Occupant, host: HostId) {
+        let (shape, state) = (self.topology.shape(occupant.class), &mut self.hosts[host]);
+        state.free.add(&shape.requests, -1);
+        state.ports.extend_from_slice(&shape.host_ports);
+        state.disks.extend_from_slice(&shape.disks);
+        if let Some(needs) = &occupant.volumes {
+            self.ledger.mount(needs, host, &state.host);
+        }
+        self.topology.count(occupant.class, host, 1);
+    }
+
+    /// Undoes one `place`.
+    pub fn unplace(&mut self, occupant: &Occupant, host: HostId) {
+        fn take<T: PartialEq>(from: &mut Vec<T>, items: &[T]) {
+            for item in items {
+                if let Some(at) = from.iter().position(|known| known == item) {
+                    from.swap_remove(at);
+                }
+            }
+        }
+        let (shape, state) = (self.topology.shape(occupant.class), &mut self.hosts[host]);
+        state.free.add(&shape.requests, 1);
+        take(&mut state.ports, &shape.host_ports);
+        take(&mut state.disks, &shape.disks);
+        if let Some(needs) = &occupant.volumes {
+            self.ledger.unmount(needs, host);
+        }
+        self.topology.count(occupant.class, host, -1);
+    }
+
+    /// Brings the filter's bitset up to date with the hosts added since it was last used.
+    pub(crate) fn admit(&mut self, class: ClassId) {
+        let filter = &self.topology.shape(class).filter;
+        if self.admitted.get(filter).is_some_and(|admitted| admitted.known == self.hosts.len()) {
+            return;
+        }
+        let admitted = self.admitted.entry(filter.clone()).or_default();
+        admitted.hosts.grow(self.hosts.len());
+        for (id, state) in self.hosts.iter().enumerate().skip(admitted.known) {
+            admitted.hosts.set(id, state.host.admits(filter));
+        }
+        admitted.known = self.hosts.len();
+    }
+}

@@ -1,0 +1,17 @@
+//! What kube-scheduler's default filters would say: where a pod fits, and why not.
+//!
+//! A [`Cluster`] is a scratch copy in which nodes and pods can be added and taken away. Pods of one shape share
+//! their work: selectors are evaluated once per shape, node filters are bitsets, and the counts behind affinity and
+//! spread are updated as pods move instead of being recounted.
+
+mod cluster;
+mod filter;
+mod fit;
+mod misfit;
+mod topology;
+mod volumes;
+
+pub use cluster::{Cluster, Host, HostId, Occupant};
+pub use filter::Probe;
+pub use fit::{Verdict, judge};
+pub use misfit::Misfit;

@@ -1,0 +1,385 @@
+//! Counts of pods by topology domain, kept up to date as pods and nodes come and go.
+//!
+//! Pods of one shape form a *class*. A *scope* divides the hosts into domains by one label. A *tally* counts, per
+//! domain of a scope, either the pods that some selectors match or the pods that hold one anti-affinity term.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use model::{AffinityTerm, Interned, Labels, NodeFilter, Operator, PodShape, Selector, Shape, Spread, Symbol};
+use rustc_hash::FxHashMap;
+
+use crate::{Host, HostId};
+
+pub(crate) type ClassId = usize;
+pub(crate) type TallyId = usize;
+type Domain = u32;
+
+/// Picks pods, as an affinity term does.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Matcher {
+    selector: Option<Selector>,
+    namespaces: Vec<Symbol>,
+    namespace_selector: Option<Selector>,
+}
+
+impl From<&AffinityTerm> for Matcher {
+    fn from(term: &AffinityTerm) -> Self {
+        let AffinityTerm { selector, namespaces, namespace_selector, .. } = term.clone();
+        Self { selector, namespaces, namespace_selector }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Counted {
+    Matching,
+    /// Spread leaves terminating pods out.
+    MatchingAndStaying,
+    /// Pods whose anti-affinity keeps the matching ones away.
+    Repelling,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct TallyKey {
+    matchers: Vec<Matcher>,
+    counted: Counted,
+    scope: usize,
+}
+
+struct Tally {
+    key: TallyKey,
+    /// Without zeros.
+    counts: FxHashMap<Domain, u32>,
+}
+
+/// A host is in a scope if it has all the labels, and passes the parts of the node filter that are honoured.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct ScopeKey {
+    label: Symbol,
+    other_labels: Vec<Symbol>,
+    selected_by: Option<Interned<NodeFilter>>,
+    tolerated_by: Option<Interned<NodeFilter>>,
+}
+
+#[derive(Default)]
+struct Scope {
+    key: ScopeKey,
+    domains: FxHashMap<Symbol, Domain>,
+    /// By host: the domain that its label puts it in, and whether the host is in the scope.
+    hosts: Vec<(Option<Domain>, bool)>,
+    /// By domain: how many present hosts of the scope it has.
+    sizes: Vec<u32>,
+    populated_domains: usize,
+}
+
+impl Scope {
+    fn push_host(&mut self, host: &Host) {
+        let next = self.domains.len() as Domain;
+        let domain = host.labels.value(&self.key.label).map(|value| *self.domains.entry(value.clone()).or_insert(next));
+        self.sizes.resize(self.domains.len(), 0);
+        let key = &self.key;
+        let included = key.other_labels.iter().all(|label| host.labels.value(label).is_some())
+            && key.selected_by.as_ref().is_none_or(|filter| filter.selects(&host.name, &host.labels))
+            && key.tolerated_by.as_ref().is_none_or(|filter| filter.untolerated(&host.taints).is_none());
+        self.hosts.push((domain, included));
+    }
+
+    fn counted_domain(&self, host: HostId) -> Option<Domain> {
+        let (domain, included) = self.hosts[host];
+        domain.filter(|_| included)
+    }
+
+    fn set_present(&mut self, host: HostId, present: bool) {
+        let Some(domain) = self.counted_domain(host) else { return };
+        let size = &mut self.sizes[domain as usize];
+        self.populated_domains -= usize::from(*size > 0);
+        *size = if present { *size + 1 } else { *size - 1 };
+        self.populated_domains += usize::from(*size > 0);
+    }
+}
+
+pub(crate) struct SpreadRule {
+    pub tally: TallyId,
+    pub spread: Spread,
+    /// One if the pod matches its own selector.
+    pub own_weight: u32,
+}
+
+/// The tallies that a class consults when it is being placed.
+#[derive(Default)]
+pub(crate) struct Rules {
+    pub spreads: Vec<SpreadRule>,
+    pub affinity: Vec<TallyId>,
+    pub matches_own_affinity: bool,
+    pub anti_affinity: Vec<TallyId>,
+}
+
+struct Class {
+    shape: Shape,
+    terminating: bool,
+    /// Without zeros.
+    placed: FxHashMap<HostId, u32>,
+    counted_in: Vec<TallyId>,
+    repelled_by: Vec<TallyId>,
+    /// Made on first use: most running pods are never moved.
+    rules: Option<Rules>,
+}
+
+type Label = (Symbol, Symbol);
+
+pub(crate) struct Topology<'a> {
+    namespaces: &'a BTreeMap<Symbol, Labels>,
+    hosts: Vec<(Arc<Host>, bool)>,
+    classes: Vec<Class>,
+    class_ids: FxHashMap<(Shape, bool), ClassId>,
+    scopes: Vec<Scope>,
+    scope_ids: FxHashMap<ScopeKey, usize>,
+    tallies: Vec<Tally>,
+    tally_ids: FxHashMap<TallyKey, TallyId>,
+    // Classes and tallies find each other through one label that the selector insists on.
+    classes_by_label: FxHashMap<Label, Vec<ClassId>>,
+    indexed_classes: usize,
+    tallies_by_label: FxHashMap<Label, Vec<TallyId>>,
+    unindexed_tallies: Vec<TallyId>,
+}
+
+fn bump<K: std::hash::Hash + Eq + Copy>(counts: &mut FxHashMap<K, u32>, key: K, by: i32) {
+    let count = counts.entry(key).or_insert(0);
+    *count = count.saturating_add_signed(by);
+    if *count == 0 {
+        counts.remove(&key);
+    }
+}
+
+impl<'a> Topology<'a> {
+    pub fn new(namespaces: &'a BTreeMap<Symbol, Labels>) -> Self {
+        Self {
+            namespaces,
+            hosts: Vec::new(),
+            classes: Vec::new(),
+            class_ids: FxHashMap::default(),
+            scopes: Vec::new(),
+            scope_ids: FxHashMap::default(),
+            tallies: Vec::new(),
+            tally_ids: FxHashMap::default(),
+            classes_by_label: FxHashMap::default(),
+            indexed_classes: 0,
+            tallies_by_label: FxHashMap::default(),
+            unindexed_tallies: Vec::new(),
+        }
+    }
+
+    pub fn push_host(&mut self, host: &Arc<Host>) {
+        self.scopes.iter_mut().for_each(|scope| scope.push_host(host));
+        self.hosts.push((host.clone(), false));
+    }
+
+    pub fn set_present(&mut self, host: HostId, present: bool) {
+        self.hosts[host].1 = present;
+        self.scopes.iter_mut().for_each(|scope| scope.set_present(host, present));
+    }
+
+    pub fn shape(&self, class: ClassId) -> &Shape {
+        &self.classes[class].shape
+    }
+
+    pub fn class(&mut self, shape: &Shape, terminating: bool) -> ClassId {
+        let (key, id) = ((shape.clone(), terminating), self.classes.len());
+        if let Some(known) = self.class_ids.get(&key) {
+            return *known;
+        }
+        self.class_ids.insert(key, id);
+        self.classes.push(Class {
+            shape: shape.clone(),
+            terminating,
+            placed: FxHashMap::default(),
+            counted_in: Vec::new(),
+            repelled_by: Vec::new(),
+            rules: None,
+        });
+
+        let by_label =
+            shape.labels.iter().filter_map(|(key, value)| self.tallies_by_label.get(&(key.clone(), value.clone())));
+        let candidates: Vec<TallyId> = by_label.flatten().chain(&self.unindexed_tallies).copied().collect();
+        candidates.into_iter().for_each(|tally| self.link(id, tally));
+        for term in &shape.anti_affinity {
+            let tally = self.term_tally(vec![term.into()], Counted::Repelling, &term.topology_key);
+            self.classes[id].counted_in.push(tally);
+        }
+        id
+    }
+
+    pub fn count(&mut self, class: ClassId, host: HostId, by: i32) {
+        let class = &mut self.classes[class];
+        bump(&mut class.placed, host, by);
+        for &tally in &class.counted_in {
+            let tally = &mut self.tallies[tally];
+            if let Some(domain) = self.scopes[tally.key.scope].counted_domain(host) {
+                bump(&mut tally.counts, domain, by);
+            }
+        }
+    }
+
+    fn matches(&self, matcher: &Matcher, shape: &PodShape) -> bool {
+        let by_namespace_labels = |selector: &Selector| match self.namespaces.get(&shape.namespace) {
+            Some(labels) => selector.matches(labels),
+            None => selector.matches(&Labels::default()),
+        };
+        matcher.selector.as_ref().is_some_and(|selector| selector.matches(&shape.labels))
+            && (matcher.namespaces.contains(&shape.namespace)
+                || matcher.namespace_selector.as_ref().is_some_and(by_namespace_labels))
+    }
+
+    /// Connects a class and a tally if the tally's selectors match it.
+    fn link(&mut self, class: ClassId, id: TallyId) {
+        if !self.tallies[id].key.matchers.iter().all(|matcher| self.matches(matcher, &self.classes[class].shape)) {
+            return;
+        }
+        let (class, tally) = (&mut self.classes[class], &mut self.tallies[id]);
+        match tally.key.counted {
+            Counted::Repelling => class.repelled_by.push(id),
+            Counted::MatchingAndStaying if class.terminating => {}
+            Counted::Matching | Counted::MatchingAndStaying => {
+                class.counted_in.push(id);
+                for (&host, &pods) in &class.placed {
+                    if let Some(domain) = self.scopes[tally.key.scope].counted_domain(host) {
+                        bump(&mut tally.counts, domain, pods as i32);
+                    }
+                }
+            }
+        }
+    }
+
+    fn scope(&mut self, key: ScopeKey) -> usize {
+        *self.scope_ids.entry(key).or_insert_with_key(|key| {
+            let mut scope = Scope { key: key.clone(), ..Scope::default() };
+            for (id, (host, present)) in self.hosts.iter().enumerate() {
+                scope.push_host(host);
+                if *present {
+                    scope.set_present(id, true);
+                }
+            }
+            self.scopes.push(scope);
+            self.scopes.len() - 1
+        })
+    }
+
+    /// The labels of which a matching pod must have one, chosen so that few classes do.
+    fn rarest_labels(&mut self, matchers: &[Matcher]) -> Option<Vec<Label>> {
+        for (id, class) in self.classes.iter().enumerate().skip(self.indexed_classes) {
+            for (key, value) in class.shape.labels.iter() {
+                self.classes_by_label.entry((key.clone(), value.clone())).or_default().push(id);
+            }
+        }
+        self.indexed_classes = self.classes.len();
+        let requirements = matchers.iter().flat_map(|matcher| &matcher.selector).flat_map(|selector| &selector.0);
+        let choices = requirements.filter(|requirement| requirement.operator == Operator::In).map(|requirement| {
+            let mut labels: Vec<Label> =
+                requirement.values.iter().map(|value| (requirement.key.clone(), value.clone())).collect();
+            labels.sort();
+            labels.dedup();
+            labels
+        });
+        choices.min_by_key(|labels| {
+            labels.iter().filter_map(|label| self.classes_by_label.get(label)).map(Vec::len).sum::<usize>()
+        })
+    }
+
+    fn tally(&mut self, key: TallyKey) -> TallyId {
+        if let Some(known) = self.tally_ids.get(&key) {
+            return *known;
+        }
+        let id = self.tallies.len();
+        let candidates: Vec<ClassId> = match self.rarest_labels(&key.matchers) {
+            Some(labels) => {
+                labels.iter().for_each(|label| self.tallies_by_label.entry(label.clone()).or_default().push(id));
+                labels.iter().filter_map(|label| self.classes_by_label.get(label)).flatten().copied().collect()
+            }
+            None => {
+                self.unindexed_tallies.push(id);
+                (0..self.classes.len()).collect()
+            }
+        };
+        self.tally_ids.insert(key.clone(), id);
+        self.tallies.push(Tally { key, counts: FxHashMap::default() });
+        candidates.into_iter().for_each(|class| self.link(class, id));
+        id
+    }
+
+    fn term_tally(&mut self, matchers: Vec<Matcher>, counted: Counted, label: &Symbol) -> TallyId {
+        let scope = self.scope(ScopeKey { label: label.clone(), ..ScopeKey::default() });
+        self.tally(TallyKey { matchers, counted, scope })
+    }
+
+    fn spread_rule(&mut self, shape: &PodShape, spread: &Spread) -> SpreadRule {
+        let siblings = shape.spreads.iter().filter(|other| other.hard == spread.hard);
+        let selects = !shape.filter.selector.0.is_empty() || shape.filter.affinity.is_some();
+        let scope = self.scope(ScopeKey {
+            label: spread.topology_key.clone(),
+            other_labels: siblings.map(|other| other.topology_key.clone()).collect(),
+            selected_by: (spread.honours_node_affinity && selects).then(|| shape.filter.clone()),
+            tolerated_by: spread.honours_taints.then(|| shape.filter.clone()),
+        });
+        // The scheduler counts no pods for an empty selector, though the pod itself still matches it.
+        let selector = spread.selector.clone().filter(|selector| !selector.0.is_empty());
+        let matcher = Matcher { selector, namespaces: vec![shape.namespace.clone()], namespace_selector: None };
+        let tally = self.tally(TallyKey { matchers: vec![matcher], counted: Counted::MatchingAndStaying, scope });
+        let own_weight = spread.selector.as_ref().is_some_and(|selector| selector.matches(&shape.labels)).into();
+        SpreadRule { tally, spread: spread.clone(), own_weight }
+    }
+
+    pub fn prepare(&mut self, class: ClassId) {
+        if self.classes[class].rules.is_some() {
+            return;
+        }
+        let shape = self.classes[class].shape.clone();
+        // A pod satisfies an affinity term only if it matches all of them.
+        let all: Vec<Matcher> = shape.affinity.iter().map(Matcher::from).collect();
+        let rules = Rules {
+            spreads: shape.spreads.iter().map(|spread| self.spread_rule(&shape, spread)).collect(),
+            affinity: (shape.affinity.iter())
+                .map(|term| self.term_tally(all.clone(), Counted::Matching, &term.topology_key))
+                .collect(),
+            matches_own_affinity: all.iter().all(|matcher| self.matches(matcher, &shape)),
+            anti_affinity: (shape.anti_affinity.iter())
+                .map(|term| self.term_tally(vec![term.into()], Counted::Matching, &term.topology_key))
+                .collect(),
+        };
+        self.classes[class].rules = Some(rules);
+    }
+
+    /// Empty unless the class has been prepared.
+    pub fn rules(&self, class: ClassId) -> &Rules {
+        static NONE: Rules =
+            Rules { spreads: Vec::new(), affinity: Vec::new(), matches_own_affinity: false, anti_affinity: Vec::new() };
+        self.classes[class].rules.as_ref().unwrap_or(&NONE)
+    }
+
+    pub fn repelled_by(&self, class: ClassId) -> &[TallyId] {
+        &self.classes[class].repelled_by
+    }
+
+    pub fn label(&self, tally: TallyId) -> &Symbol {
+        &self.scopes[self.tallies[tally].key.scope].key.label
+    }
+
+    /// The count in the host's domain; `None` if the host lacks the label.
+    pub fn count_at(&self, tally: TallyId, host: HostId) -> Option<u32> {
+        let tally = &self.tallies[tally];
+        let domain = self.scopes[tally.key.scope].hosts[host].0?;
+        Some(tally.counts.get(&domain).copied().unwrap_or(0))
+    }
+
+    pub fn is_empty(&self, tally: TallyId) -> bool {
+        self.tallies[tally].counts.is_empty()
+    }
+
+    /// The count that skew is measured from.
+    pub fn floor(&self, rule: &SpreadRule) -> u32 {
+        let tally = &self.tallies[rule.tally];
+        let domains = self.scopes[tally.key.scope].populated_domains;
+        if domains < rule.spread.min_domains as usize || tally.counts.len() < domains {
+            return 0;
+        }
+        tally.counts.values().copied().min().unwrap_or(0)
+    }
+}

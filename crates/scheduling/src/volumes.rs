@@ -1,0 +1,234 @@
+//! The volume filters: binding, zones, single-pod claims and attach limits.
+
+use std::rc::Rc;
+
+use model::{
+    AccessModes, Claim, ClaimState, CsiVolume, Key, Labels, PodShape, Storage, StorageClass, Symbol, Volume, well_known,
+};
+use rustc_hash::FxHashMap;
+
+use crate::{Host, HostId, Misfit};
+
+/// A pod's claims, resolved once.
+#[derive(Debug, Default)]
+pub(crate) struct Needs {
+    obstacle: Option<Misfit>,
+    /// Claims and their volumes.
+    bound: Vec<(Symbol, Symbol)>,
+    /// Claims that bind once the pod has a node, smallest first.
+    waiting: Vec<Key>,
+    single_pod: Vec<Key>,
+    attached: Vec<CsiVolume>,
+}
+
+/// Where a waiting claim would bind because of a placement in the scratch cluster.
+struct Assumed {
+    users: u32,
+    volume: Option<Symbol>,
+    zone: Option<Symbol>,
+}
+
+pub(crate) struct Ledger<'a> {
+    storage: &'a Storage,
+    /// By class: volumes that a waiting claim might take, smallest first.
+    spare: FxHashMap<&'a Symbol, Vec<(&'a Symbol, &'a Volume)>>,
+    /// By node name: what is attached whether or not a pod uses it.
+    attachments: FxHashMap<&'a Symbol, Vec<&'a CsiVolume>>,
+    /// By host: how many users each attached volume has.
+    attached: Vec<FxHashMap<CsiVolume, u32>>,
+    single_pod_users: FxHashMap<Key, u32>,
+    assumed: FxHashMap<Key, Assumed>,
+}
+
+/// Volumes made before node affinity existed say where they are in labels.
+fn zone_labels_match(volume: &Labels, node: &Labels) -> bool {
+    use well_known::{LEGACY_REGION, LEGACY_ZONE, REGION, ZONE};
+    let keys = [(ZONE, ZONE), (REGION, REGION), (LEGACY_ZONE, ZONE), (LEGACY_REGION, REGION)];
+    keys.iter().all(|(key, _)| node.get(key).is_none())
+        || keys.iter().all(|(key, successor)| {
+            let Some(places) = volume.get(key) else { return true };
+            let own = node.get(key).or_else(|| node.get(successor));
+            places.split("__").any(|place| place.trim().is_empty() || own.is_some_and(|own| own == place.trim()))
+        })
+}
+
+fn reaches(volume: &Volume, host: &Host) -> bool {
+    volume.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(None, &host.labels))
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(storage: &'a Storage) -> Self {
+        let mut spare: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for (name, volume) in storage.volumes.iter().filter(|(_, volume)| volume.available) {
+            if let Some(class) = &volume.class {
+                spare.entry(class).or_default().push((name, volume));
+            }
+        }
+        spare.values_mut().for_each(|volumes| volumes.sort_by_key(|(_, volume)| volume.size));
+        let mut attachments: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for attachment in storage.attachments.values() {
+            let volume = attachment.volume.as_ref().and_then(|name| storage.volumes.get(name)?.csi.as_ref());
+            attachments.entry(&attachment.node).or_default().extend(volume);
+        }
+        let (single_pod_users, assumed) = Default::default();
+        Self { storage, spare, attachments, attached: Vec::new(), single_pod_users, assumed }
+    }
+
+    pub fn push_host(&mut self, host: &Host) {
+        let attached = self.attachments.get(&host.name).into_iter().flatten();
+        self.attached.push(attached.map(|&volume| (volume.clone(), 1)).collect());
+    }
+
+    fn class(&self, claim: &Claim) -> Option<&'a StorageClass> {
+        self.storage.classes.get(claim.class.as_ref()?)
+    }
+
+    pub fn needs(&self, shape: &PodShape, claims: &[Symbol]) -> Option<Rc<Needs>> {
+        if claims.is_empty() && shape.disks.is_empty() {
+            return None;
+        }
+        let mut needs = Needs::default();
+        needs.attached.extend(shape.disks.iter().filter_map(|disk| disk.csi.clone()));
+        for name in claims {
+            if let Err(obstacle) = self.resolve(Key::new(&shape.namespace, name), &mut needs) {
+                needs.obstacle.get_or_insert(obstacle);
+            }
+        }
+        needs.waiting.sort_by_key(|key| self.storage.claims[key].size);
+        Some(Rc::new(needs))
+    }
+
+    fn resolve(&self, key: Key, needs: &mut Needs) -> Result<(), Misfit> {
+        let missing = || Misfit::ClaimMissing(key.name.clone());
+        let claim = self.storage.claims.get(&key).ok_or_else(missing)?;
+        let volume = match &claim.state {
+            ClaimState::Bound(name) | ClaimState::Binding(name) => self.storage.volumes.get(name),
+            _ => None,
+        };
+        let future_volume =
+            || Some(CsiVolume { driver: self.class(claim)?.driver.clone()?, handle: format!("claim {key}").into() });
+        let attached = volume.map_or_else(future_volume, |volume| volume.csi.clone());
+        needs.attached.extend(attached.filter(|attached| !needs.attached.contains(attached)));
+        if claim.modes.includes(AccessModes::ONE_POD) {
+            needs.single_pod.push(key.clone());
+        }
+        match &claim.state {
+            ClaimState::Bound(name) if volume.is_some() => needs.bound.push((key.name.clone(), name.clone())),
+            ClaimState::Bound(_) | ClaimState::Unusable => return Err(missing()),
+            ClaimState::Unbound if self.class(claim).is_some_and(|class| class.waits_for_consumer) => {
+                needs.waiting.push(key);
+            }
+            ClaimState::Unbound | ClaimState::Binding(_) => return Err(Misfit::ClaimUnbound(key.name)),
+            ClaimState::AssumedBindable => {}
+        }
+        Ok(())
+    }
+
+    pub fn obstacle(&self, needs: &Needs) -> Option<Misfit> {
+        let in_use = needs.single_pod.iter().find(|key| self.single_pod_users.get(key).is_some_and(|users| *users > 0));
+        needs.obstacle.clone().or_else(|| in_use.map(|key| Misfit::ClaimInUse(key.name.clone())))
+    }
+
+    pub fn check(&self, needs: &Needs, id: HostId, host: &Host) -> Result<(), Misfit> {
+        self.obstacle(needs).map_or(Ok(()), Err)?;
+        let attached = &self.attached[id];
+        for (driver, limit) in &host.volume_limits {
+            let new = needs
+                .attached
+                .iter()
+                .filter(|volume| volume.driver == *driver && !attached.contains_key(volume))
+                .count();
+            if new > 0 && new + attached.keys().filter(|volume| volume.driver == *driver).count() > *limit as usize {
+                return Err(Misfit::VolumeLimit(driver.clone()));
+            }
+        }
+        for (claim, volume) in &needs.bound {
+            let volume = &self.storage.volumes[volume];
+            if !reaches(volume, host) || !zone_labels_match(&volume.labels, &host.labels) {
+                return Err(Misfit::VolumeElsewhere(claim.clone()));
+            }
+        }
+        let mut taken = Vec::new();
+        for key in &needs.waiting {
+            let volume = self.bind(key, host, &taken)?;
+            taken.extend(volume);
+        }
+        Ok(())
+    }
+
+    /// The existing volume that a waiting claim would take on this host, or `None` if one would be made.
+    fn bind(&self, key: &Key, host: &Host, taken: &[Symbol]) -> Result<Option<Symbol>, Misfit> {
+        let claim = &self.storage.claims[key];
+        let elsewhere = || Misfit::VolumeElsewhere(key.name.clone());
+        if let Some(assumed) = self.assumed.get(key) {
+            let near = match &assumed.volume {
+                Some(volume) => reaches(&self.storage.volumes[volume], host),
+                None => assumed.zone.as_ref() == host.labels.get(well_known::ZONE),
+            };
+            return if near { Ok(assumed.volume.clone()) } else { Err(elsewhere()) };
+        }
+        match &claim.selected_node {
+            Some(node) if *node != host.name => return Err(elsewhere()),
+            Some(_) => {}
+            None => {
+                if let Some(volume) = self.spare_volume(key, claim, host, taken) {
+                    return Ok(Some(volume.clone()));
+                }
+            }
+        }
+        if self.can_provision(claim, host) { Ok(None) } else { Err(Misfit::VolumeUnavailable(key.name.clone())) }
+    }
+
+    fn spare_volume(&self, key: &Key, claim: &Claim, host: &Host, taken: &[Symbol]) -> Option<&'a Symbol> {
+        let mut suitable = (self.spare.get(claim.class.as_ref()?)?.iter())
+            .filter(|(name, volume)| volume.size >= claim.size && volume.block == claim.block && !taken.contains(name));
+        if let Some((name, reserved)) = suitable.clone().find(|(_, volume)| volume.claimed_by.as_ref() == Some(key)) {
+            return reaches(reserved, host).then_some(name);
+        }
+        let found = suitable.find(|(name, volume)| {
+            volume.claimed_by.is_none()
+                && volume.modes.includes(claim.modes)
+                && claim.selector.as_ref().is_none_or(|selector| selector.matches(&volume.labels))
+                && reaches(volume, host)
+                && !self.assumed.values().any(|assumed| assumed.volume.as_ref() == Some(name))
+        });
+        found.map(|(name, _)| *name)
+    }
+
+    fn can_provision(&self, claim: &Claim, host: &Host) -> bool {
+        let Some(class) = self.class(claim) else { return false };
+        let Some(driver) = &class.driver else { return false };
+        let has_capacity = || {
+            self.storage.capacities.values().any(|capacity| {
+                Some(&capacity.class) == claim.class.as_ref()
+                    && capacity.largest_volume.is_some_and(|largest| largest >= claim.size)
+                    && capacity.nodes.as_ref().is_some_and(|nodes| nodes.matches(&host.labels))
+            })
+        };
+        class.allowed_topologies.as_ref().is_none_or(|allowed| allowed.matches(None, &host.labels))
+            && (self.storage.drivers.get(driver) != Some(&true) || has_capacity())
+    }
+
+    pub fn mount(&mut self, needs: &Needs, id: HostId, host: &Host) {
+        needs.attached.iter().for_each(|volume| *self.attached[id].entry(volume.clone()).or_default() += 1);
+        needs.single_pod.iter().for_each(|key| *self.single_pod_users.entry(key.clone()).or_default() += 1);
+        for key in &needs.waiting {
+            let (volume, zone) = (self.bind(key, host, &[]).ok().flatten(), host.labels.get(well_known::ZONE).cloned());
+            self.assumed.entry(key.clone()).or_insert(Assumed { users: 0, volume, zone }).users += 1;
+        }
+    }
+
+    pub fn unmount(&mut self, needs: &Needs, id: HostId) {
+        fn release<K: std::hash::Hash + Eq, V>(map: &mut FxHashMap<K, V>, key: &K, users: impl Fn(&mut V) -> &mut u32) {
+            if let Some(users) = map.get_mut(key).map(users) {
+                *users -= 1;
+                if *users == 0 {
+                    map.remove(key);
+                }
+            }
+        }
+        needs.attached.iter().for_each(|volume| release(&mut self.attached[id], volume, |users| users));
+        needs.single_pod.iter().for_each(|key| release(&mut self.single_pod_users, key, |users| users));
+        needs.waiting.iter().for_each(|key| release(&mut self.assumed, key, |assumed| &mut assumed.users));
+    }
+}
