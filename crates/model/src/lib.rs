@@ -18,6 +18,7 @@ mod status;
 mod storage;
 mod symbol;
 mod taint;
+mod text;
 mod time;
 pub mod well_known;
 
@@ -43,4 +44,5 @@ pub use storage::{
 };
 pub use symbol::{Interned, Symbol, stable_hash};
 pub use taint::{Effect, Taint, Toleration};
+pub use text::{counted, printable, some_of};
 pub use time::{Time, format_duration, parse_duration};

@@ -82,8 +82,8 @@ pub struct Group {
 pub struct GroupSpec {
     pub revision: String,
     pub labels: Labels,
-    /// The pool's own and its startup taints.
     pub taints: Vec<Taint>,
+    pub startup_taints: Vec<Taint>,
     pub capacity: Resources,
     pub allocatable: Resources,
     pub version: Option<String>,

@@ -128,7 +128,7 @@ impl Translator {
         let (id, decoded) = match decode(kind, json, &Symbol::default()) {
             Ok(found) => found,
             Err(problem) => {
-                let change = identify(kind, json).map(|(id, _)| (id.clone(), Some(unreadable(&id, json, &problem))));
+                let change = identify(kind, json).map(|id| (id.clone(), Some(unreadable(&id, json, &problem))));
                 return change.into_iter().collect();
             }
         };

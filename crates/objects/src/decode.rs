@@ -119,21 +119,18 @@ struct Named {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct Name {
     name: Symbol,
     #[serde(default)]
     namespace: Symbol,
-    #[serde(default)]
-    resource_version: String,
 }
 
 pub(crate) fn name_of(json: &str) -> Option<Symbol> {
     serde_json::from_str::<Named>(json).ok().map(|named| named.metadata.name)
 }
 
-/// A live object's identity and resource version, whatever is wrong with the rest of it.
-pub fn identify(kind: Kind, json: &str) -> Option<(ObjectRef, String)> {
-    let Name { name, namespace, resource_version } = serde_json::from_str::<Named>(json).ok()?.metadata;
-    Some((ObjectRef { kind, key: model::Key { namespace, name } }, resource_version))
+/// A live object's identity, whatever is wrong with the rest of it.
+pub fn identify(kind: Kind, json: &str) -> Option<ObjectRef> {
+    let Name { name, namespace } = serde_json::from_str::<Named>(json).ok()?.metadata;
+    Some(ObjectRef { kind, key: model::Key { namespace, name } })
 }

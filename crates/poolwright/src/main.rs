@@ -1,1 +1,69 @@
-fn main() {}
+//! Arguments and presentation. Decisions are made elsewhere.
+
+mod commands;
+mod input;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Keeps a Kubernetes cluster's node pools the right size, and shows beforehand what it will do
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "Exit status: 0 fine; 1 a failed expectation, or a failure while running; 2 unusable input or arguments."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show which nodes would be added and removed, and what they cost
+    Plan(commands::plan::Arguments),
+    /// Show where each pending pod could run
+    Fit(commands::fit::Arguments),
+    /// Start a real local control plane with virtual nodes, and the operator
+    Sandbox(commands::sandbox::Arguments),
+    /// Run the operator
+    Run(commands::run::Arguments),
+    /// Print the CustomResourceDefinitions
+    Crds,
+}
+
+/// Marks an error that is no fault of the input or the arguments.
+#[derive(Debug)]
+struct Failed(anyhow::Error);
+
+impl std::fmt::Display for Failed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for Failed {}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Plan(arguments) => commands::plan::run(&arguments),
+        Command::Fit(arguments) => commands::fit::run(&arguments),
+        Command::Sandbox(arguments) => commands::sandbox::run(&arguments),
+        Command::Run(arguments) => commands::run::run(&arguments),
+        Command::Crds => commands::crds(),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    terminal::note(&format!("error: {}", describe(&error)));
+    ExitCode::from(if error.is::<Failed>() { 1 } else { 2 })
+}
+
+/// The chain of causes, without those that an outer message repeats already.
+fn describe(error: &anyhow::Error) -> String {
+    error.chain().map(ToString::to_string).fold(String::new(), |text, cause| match text.as_str() {
+        "" => cause,
+        _ if text.contains(&cause) => text,
+        _ => format!("{text}: {cause}"),
+    })
+}

@@ -1,1 +1,77 @@
+//! A real Kubernetes control plane on loopback, with virtual machines for nodes.
 
+mod apply;
+mod cloud;
+mod control_plane;
+mod kubelet;
+mod pods;
+mod process;
+mod tools;
+mod volumes;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+pub use cloud::Statistics;
+pub use control_plane::{ControlPlane, Options};
+pub use process::Process;
+use serde_json::Value;
+use tokio::task::JoinSet;
+pub use tools::Tools;
+
+use crate::cloud::Cloud;
+
+/// Dropping it stops every process that it started and deletes its files.
+pub struct Sandbox {
+    cloud: Cloud,
+    /// Held to be aborted before the control plane goes.
+    _tasks: JoinSet<()>,
+    pub control_plane: ControlPlane,
+}
+
+impl Sandbox {
+    /// Starts the control plane and the virtual cloud, and installs the CRDs. It starts no operator.
+    pub async fn start(options: &Options) -> Result<Self> {
+        ensure!(
+            cfg!(target_os = "linux"),
+            "the sandbox needs Linux, since Kubernetes' servers run nowhere else; use a Linux machine, a VM or WSL 2. The other commands work here"
+        );
+        let mut control_plane = ControlPlane::start(options).await?;
+        let client = control_plane.client();
+        let (cloud, mut tasks) = (Cloud::new(client.clone()), JoinSet::new());
+        let (endpoint, server) = cloud.serve().await?;
+        control_plane.announce(&endpoint)?;
+        tasks.spawn(server);
+        tasks.spawn(kubelet::follow_outages(cloud.clone()));
+        tasks.spawn(pods::run(cloud.clone()));
+        tasks.spawn(volumes::provision(client.clone()));
+        let mut objects = objects::crd::definitions();
+        objects.push(volumes::storage_class());
+        apply::apply(&client, objects).await?;
+        apply::wait_until_served(&client).await?;
+        Ok(Self { cloud, _tasks: tasks, control_plane })
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.control_plane.kubeconfig()
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.control_plane.directory()
+    }
+
+    /// Applies objects as `kubectl apply --server-side` would, in whatever order works.
+    pub async fn apply(&self, objects: Vec<Value>) -> Result<()> {
+        apply::apply(&self.control_plane.client(), objects).await
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        self.cloud.statistics()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.cloud.switch_off();
+    }
+}

@@ -48,6 +48,13 @@ impl Document<'_> {
         InputError { file: self.file.into(), line: Some(line), subject, message: problem.message.clone() }
     }
 
+    /// The whole object, with the kind and version that it may only have inherited from its list.
+    pub fn to_value(&self) -> Result<serde_json::Value, InputError> {
+        let mut object: serde_json::Map<_, _> = problem::parse(self.json).map_err(|problem| self.error(&problem))?;
+        object.extend([("apiVersion".into(), self.api_version.into()), ("kind".into(), self.kind.into())]);
+        Ok(object.into())
+    }
+
     pub(crate) fn file(&self) -> &str {
         self.file
     }

@@ -65,7 +65,7 @@ impl Inventory {
         *notes.read.entry(kind.name()).or_default() += 1;
         match (decode(kind, json, &self.namespace), identify(kind, json)) {
             (Ok((id, decoded)), _) => self.store(id, decoded, None),
-            (Err(problem), Some((id, _))) => {
+            (Err(problem), Some(id)) => {
                 notes.warn(format!("{id} could not be read: {problem}"));
                 self.snapshot.insert(&id, unreadable(&id, json, &problem));
             }
@@ -76,6 +76,19 @@ impl Inventory {
     pub fn mark_incomplete(&mut self, kind: Kind, why: &str, notes: &mut Notes) {
         notes.warn(format!("{} could not be listed, so no node is planned for removal: {why}", kind.plural()));
         self.snapshot.incomplete.insert(kind);
+    }
+
+    /// Leaves out the pending pods of other namespaces. Bound ones still take up their room.
+    pub fn drop_pending_pods_elsewhere(&mut self, notes: &mut Notes) {
+        let dropped =
+            self.snapshot.pods.extract_if(.., |key, pod| pod.is_pending() && key.namespace != self.namespace).count();
+        if dropped > 0 {
+            notes.assume(format!(
+                "{} outside the namespace {} can be left out",
+                model::counted(dropped, "pending pod"),
+                self.namespace
+            ));
+        }
     }
 
     pub fn add(&mut self, document: &Document<'_>, notes: &mut Notes) -> Result<(), InputError> {

@@ -1,0 +1,89 @@
+//! The snapshot, kept current from watches and from the replies to our own writes.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use model::{Kind, Object, ObjectRef, Snapshot};
+
+#[derive(Default)]
+struct Listing {
+    seen: HashSet<ObjectRef>,
+    /// Written since the list began, so the list may lack them or have them older.
+    written: HashSet<ObjectRef>,
+}
+
+pub(crate) struct Cache {
+    pub snapshot: Snapshot,
+    never_listed: BTreeSet<Kind>,
+    listings: BTreeMap<Kind, Listing>,
+}
+
+impl Cache {
+    pub fn new() -> Self {
+        Self {
+            snapshot: Snapshot::default(),
+            never_listed: crate::watched_kinds().collect(),
+            listings: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.never_listed.is_empty()
+    }
+
+    fn is_outdated(&self, id: &ObjectRef, object: &Object) -> bool {
+        self.snapshot.meta(id).zip(object.meta()).is_some_and(|(known, new)| new.version < known.version)
+    }
+
+    /// These return whether anything changed.
+    pub fn observe(&mut self, id: &ObjectRef, object: Object) -> bool {
+        // A list is believed even where versions have gone back, as they do when etcd is restored.
+        let authoritative = self.listings.get_mut(&id.kind).is_some_and(|listing| {
+            listing.seen.insert(id.clone());
+            !listing.written.contains(id)
+        });
+        if !authoritative && self.is_outdated(id, &object) {
+            return false;
+        }
+        if let Object::Pod(pod) = &object
+            && self.snapshot.evicting.contains(&pod.key)
+            && (pod.stops_by.is_some() || self.snapshot.pods.get(&pod.key).is_none_or(|known| known.uid != pod.uid))
+        {
+            self.snapshot.evicting.remove(&pod.key);
+        }
+        self.snapshot.insert(id, object)
+    }
+
+    /// Lays our own write over the cache, unless the watch has overtaken it.
+    pub fn written(&mut self, id: &ObjectRef, object: Object) -> bool {
+        if let Some(listing) = self.listings.get_mut(&id.kind) {
+            listing.written.insert(id.clone());
+        }
+        self.snapshot.meta(id).is_some() && !self.is_outdated(id, &object) && self.snapshot.insert(id, object)
+    }
+
+    pub fn forget(&mut self, id: &ObjectRef) -> bool {
+        if id.kind == Kind::Pod {
+            self.snapshot.evicting.remove(&id.key);
+        }
+        self.snapshot.remove(id)
+    }
+
+    /// Objects are replaced one by one as the list arrives, so there is never a second copy of the cluster.
+    pub fn start_list(&mut self, kind: Kind) -> bool {
+        self.listings.insert(kind, Listing::default());
+        self.snapshot.incomplete.insert(kind)
+    }
+
+    pub fn finish_list(&mut self, kind: Kind) -> bool {
+        let Some(Listing { seen, written }) = self.listings.remove(&kind) else { return false };
+        for id in self.snapshot.ids(kind) {
+            let unsent = kind == Kind::NodeOperation && self.snapshot.meta(&id).is_some_and(|meta| meta.uid.is_empty());
+            if !seen.contains(&id) && !written.contains(&id) && !unsent {
+                self.forget(&id);
+            }
+        }
+        self.never_listed.remove(&kind);
+        self.snapshot.incomplete.remove(&kind);
+        true
+    }
+}

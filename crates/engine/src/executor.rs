@@ -1,0 +1,196 @@
+//! Turns actions into requests. It chooses nothing: it only avoids repeating what is under way or has just failed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use model::{Key, Kind, NodeCheck, ObjectRef, Snapshot, Symbol, Time};
+use planner::{Action, Step};
+
+use crate::{ApiFault, GroupCall, Output, Reply, RequestId, cache::Cache, groups::Groups};
+
+const MAX_IN_FLIGHT: usize = 64;
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+/// After a deletion, the time for the watch to report it.
+const SETTLE: Duration = Duration::from_secs(2);
+
+/// What a step acts on. There is one request for each at a time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Subject {
+    Operation(Symbol),
+    Node(Symbol),
+    NodeCheck(Symbol),
+    PoolStatus(Symbol),
+    AutoscalerStatus,
+    Pod(Key),
+    GroupSpec(Symbol),
+    GroupSize(Symbol),
+    Machine(Symbol),
+}
+
+impl Subject {
+    pub fn of(step: &Step) -> Subject {
+        match step {
+            Step::StartOperation(operation) | Step::UpdateOperation(operation) => {
+                Subject::Operation(operation.name.clone())
+            }
+            Step::ForgetOperation { name, .. } => Subject::Operation(name.clone()),
+            Step::PatchNode(patch) => Subject::Node(patch.node.clone()),
+            Step::DeleteNode { node, .. } => Subject::Node(node.clone()),
+            Step::CheckNode { node } => Subject::NodeCheck(node.clone()),
+            Step::WritePoolStatus { pool, .. } => Subject::PoolStatus(pool.clone()),
+            Step::WriteAutoscalerStatus { .. } => Subject::AutoscalerStatus,
+            Step::Evict { pod, .. } => Subject::Pod(pod.clone()),
+            Step::ConfigureGroup { pool, .. } => Subject::GroupSpec(pool.clone()),
+            Step::ResizeGroup { pool, .. } => Subject::GroupSize(pool.clone()),
+            Step::DeleteMachine { operation, .. } => Subject::Machine(operation.clone()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Executor {
+    last_id: RequestId,
+    in_flight: BTreeMap<RequestId, (Action, Time)>,
+    /// How often each has failed in a row, and when it may be tried again.
+    retries: BTreeMap<Subject, (u32, Time)>,
+    /// Operations that may or may not have been stored. They count as started until the API server says.
+    unconfirmed: Vec<Action>,
+}
+
+impl Executor {
+    pub fn next_id(&mut self) -> RequestId {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn step(&self, id: RequestId) -> Option<&Step> {
+        self.in_flight.get(&id).map(|(action, _)| &action.step)
+    }
+
+    pub fn next_retry(&self, after: Time) -> Option<Time> {
+        self.retries.values().map(|(_, time)| *time).filter(|time| *time > after).min()
+    }
+
+    pub fn execute(
+        &mut self,
+        actions: Vec<Action>,
+        snapshot: &mut Snapshot,
+        groups: &mut Groups,
+        now: Time,
+        outbox: &mut Vec<Output>,
+    ) {
+        let is_unsent = |action: &Action| matches!(&action.step, Step::StartOperation(new) if snapshot.operations.get(&new.name).is_some_and(|known| !known.is_stored()));
+        self.unconfirmed.retain(is_unsent);
+        let actions: Vec<Action> = self.unconfirmed.iter().cloned().chain(actions).collect();
+        let mut busy: BTreeSet<Subject> =
+            self.in_flight.values().map(|(action, _)| Subject::of(&action.step)).collect();
+        // A failure is remembered a while after its step was last wanted, since plans want it only now and then.
+        self.retries.retain(|subject, (_, time)| now < *time + LONGEST_RETRY || busy.contains(subject));
+
+        for action in actions {
+            let subject = Subject::of(&action.step);
+            let resting = self.retries.get(&subject).is_some_and(|(_, time)| now < *time);
+            // Every reply leads to a new plan, which asks again for whatever is left out here.
+            if resting || self.in_flight.len() >= MAX_IN_FLIGHT || !busy.insert(subject) {
+                continue;
+            }
+            let id = self.next_id();
+            if let Some(request) = request(id, &action.step, snapshot, groups) {
+                outbox.push(request);
+                self.in_flight.insert(id, (action, now));
+            }
+        }
+    }
+
+    /// Returns whether the reply was to one of its requests.
+    pub fn reply(
+        &mut self,
+        id: RequestId,
+        reply: Reply,
+        cache: &mut Cache,
+        now: Time,
+        outbox: &mut Vec<Output>,
+    ) -> bool {
+        let Some((mut action, asked)) = self.in_flight.remove(&id) else { return false };
+        let subject = Subject::of(&action.step);
+        self.unconfirmed.retain(|unconfirmed| Subject::of(&unconfirmed.step) != subject);
+        let failure = match reply {
+            Reply::ApiFailed(error) => Some((error.fault, error.message)),
+            Reply::ProviderFailed(error) => Some((ApiFault::Unknown, error.message)),
+            Reply::Stored(id, object) => {
+                cache.written(&id, object);
+                None
+            }
+            Reply::Checked { node, pods } => {
+                if let Step::CheckNode { node: name } = &action.step {
+                    cache
+                        .snapshot
+                        .checks
+                        .insert(name.clone(), NodeCheck { at: asked, node: node.map(|node| *node), pods });
+                }
+                None
+            }
+            Reply::Done | Reply::Group(_) => None,
+        };
+        let Some((fault, message)) = failure else {
+            // Should the effect not show at once, these must not be repeated in a tight loop.
+            match action.step {
+                Step::DeleteNode { .. } | Step::ForgetOperation { .. } | Step::DeleteMachine { .. } => {
+                    self.retries.insert(subject, (0, now + SETTLE))
+                }
+                Step::ConfigureGroup { .. } | Step::ResizeGroup { .. } => {
+                    self.retries.insert(subject, (0, now + FIRST_RETRY))
+                }
+                _ => self.retries.remove(&subject),
+            };
+            outbox.extend(std::mem::take(&mut action.notices).into_iter().map(Output::Notice));
+            outbox.push(Output::Did(action));
+            return true;
+        };
+
+        let (failures, time) = self.retries.entry(subject).or_insert((0, now));
+        let first = if fault == ApiFault::Outdated { FIRST_RETRY } else { FIRST_RETRY * 10 };
+        (*time, *failures) = (now + first.saturating_mul(1 << (*failures).min(10)).min(LONGEST_RETRY), *failures + 1);
+        match &action.step {
+            Step::Evict { pod, .. } => drop(cache.snapshot.evicting.remove(pod)),
+            Step::StartOperation(_) if fault == ApiFault::Unknown => self.unconfirmed.push(action.clone()),
+            Step::StartOperation(operation)
+                if cache.snapshot.operations.get(&operation.name).is_some_and(|known| !known.is_stored()) =>
+            {
+                cache.forget(&ObjectRef::cluster_scoped(Kind::NodeOperation, &operation.name));
+            }
+            _ => {}
+        }
+        if fault != ApiFault::Outdated {
+            outbox.push(Output::Failed(action, message));
+        }
+        true
+    }
+}
+
+/// Also shows the step's effect in the snapshot, where the next plan must not overlook it.
+fn request(id: RequestId, step: &Step, snapshot: &mut Snapshot, groups: &mut Groups) -> Option<Output> {
+    match step {
+        Step::ConfigureGroup { pool, spec } => {
+            return groups.change(pool, id, GroupCall::Configure(spec.clone()), snapshot);
+        }
+        &Step::ResizeGroup { ref pool, from, to, .. } => {
+            return groups.change(pool, id, GroupCall::Resize { from, to }, snapshot);
+        }
+        Step::DeleteMachine { pool, machine, node, .. } => {
+            let request = groups.change(pool, id, GroupCall::DeleteMachine(machine.clone()), snapshot)?;
+            // One check is good for one attempt.
+            snapshot.checks.retain(|checked, _| Some(checked) != node.as_ref());
+            return Some(request);
+        }
+        Step::StartOperation(operation) => {
+            drop(snapshot.operations.insert(operation.name.clone(), (**operation).clone()))
+        }
+        Step::Evict { pod, .. } => drop(snapshot.evicting.insert(pod.clone())),
+        _ => {}
+    }
+    Some(Output::Api(id, step.clone()))
+}

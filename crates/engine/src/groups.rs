@@ -1,0 +1,132 @@
+//! What the providers say about each pool's group. They cannot be watched, so they are polled.
+//!
+//! A group has one call under way at a time, so an old answer can never overwrite a newer one.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use model::{Snapshot, Symbol, Time};
+use planner::Step;
+
+use crate::{GroupCall, GroupRef, Output, Reply, RequestId};
+
+const READ_WHEN_IDLE: Duration = Duration::from_secs(10);
+const READ_WHEN_ACTIVE: Duration = Duration::from_secs(1);
+
+struct Line {
+    group: GroupRef,
+    generation: i64,
+    call: Option<RequestId>,
+    /// A change had to wait for the call under way.
+    wanted: bool,
+    answered: Option<Time>,
+    interval: Duration,
+}
+
+impl Line {
+    fn next_read(&self) -> Option<Time> {
+        self.call.is_none().then(|| self.answered.map_or(Time(0), |answered| answered + self.interval))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Groups {
+    lines: BTreeMap<Symbol, Line>,
+}
+
+impl Groups {
+    pub fn follow_pools(&mut self, snapshot: &mut Snapshot, now: Time) {
+        let mut lines = BTreeMap::new();
+        for (name, pool) in &snapshot.pools {
+            let Some(group) = pool
+                .spec
+                .as_ref()
+                .ok()
+                .and_then(|spec| Some(GroupRef { provider: spec.provider?, name: spec.provider_group.clone() }))
+            else {
+                continue;
+            };
+            let generation = pool.meta.generation;
+            let mut line = self.lines.remove(name).filter(|line| line.group == group).unwrap_or_else(|| {
+                snapshot.groups.remove(name);
+                Line { group, generation, call: None, wanted: false, answered: None, interval: READ_WHEN_IDLE }
+            });
+            // An edit may be the cure for a refused configuration.
+            if let Some(view) = snapshot
+                .groups
+                .get_mut(name)
+                .filter(|_| std::mem::replace(&mut line.generation, generation) != generation)
+            {
+                view.refusal.take_if(|(operation, _)| operation.is_none());
+            }
+            let active =
+                snapshot.operations.values().any(|operation| operation.is_open() && operation.spec.pool == *name);
+            line.interval = if active { READ_WHEN_ACTIVE } else { READ_WHEN_IDLE };
+            line.answered = line.answered.map(|answered| answered.min(now));
+            lines.insert(name.clone(), line);
+        }
+        snapshot.groups.retain(|name, _| lines.contains_key(name));
+        self.lines = lines;
+    }
+
+    pub fn next_read(&self) -> Option<Time> {
+        self.lines.values().filter_map(Line::next_read).min()
+    }
+
+    pub fn read_due(&mut self, now: Time, mut next_id: impl FnMut() -> RequestId, outbox: &mut Vec<Output>) {
+        for line in self.lines.values_mut().filter(|line| line.next_read().is_some_and(|due| due <= now)) {
+            let id = *line.call.insert(next_id());
+            outbox.push(Output::Provider(id, line.group.clone(), GroupCall::Read));
+        }
+    }
+
+    /// The request for a change, unless the group is busy.
+    pub fn change(&mut self, pool: &Symbol, id: RequestId, call: GroupCall, snapshot: &mut Snapshot) -> Option<Output> {
+        let line = self.lines.get_mut(pool)?;
+        if line.call.is_some() {
+            line.wanted = true;
+            return None;
+        }
+        line.call = Some(id);
+        snapshot.groups.entry(pool.clone()).or_default().busy = true;
+        Some(Output::Provider(id, line.group.clone(), call))
+    }
+
+    pub fn pool_of(&self, id: RequestId) -> Option<&Symbol> {
+        self.lines.iter().find(|(_, line)| line.call == Some(id)).map(|(pool, _)| pool)
+    }
+
+    /// `step` is the change that was asked for, if it was not a read. Returns whether to plan again.
+    pub fn reply(
+        &mut self,
+        id: RequestId,
+        reply: &Reply,
+        step: Option<&Step>,
+        snapshot: &mut Snapshot,
+        now: Time,
+    ) -> bool {
+        let Some((pool, line)) = self.lines.iter_mut().find(|(_, line)| line.call == Some(id)) else { return false };
+        let before = snapshot.groups.get(pool).cloned();
+        let view = snapshot.groups.entry(pool.clone()).or_default();
+        (line.call, line.answered, view.busy) = (None, Some(now), false);
+        match (reply, step) {
+            (Reply::Group(group), _) => {
+                (view.group, view.error) = (group.clone(), None);
+                view.refusal.take_if(|_| step.is_some());
+            }
+            (Reply::ProviderFailed(error), None) => view.error = Some(error.clone()),
+            (Reply::ProviderFailed(error), Some(step)) => {
+                match step {
+                    Step::ResizeGroup { operation: Some(operation), .. } | Step::DeleteMachine { operation, .. } => {
+                        view.refusal = Some((Some(operation.clone()), error.clone()));
+                    }
+                    Step::ConfigureGroup { .. } => view.refusal = Some((None, error.clone())),
+                    _ => {}
+                }
+                // A failed change may have happened in whole or in part. The group stays busy until it is read again.
+                (view.busy, line.answered) = (true, None);
+            }
+            _ => {}
+        }
+        std::mem::take(&mut line.wanted) || before.as_ref() != Some(view)
+    }
+}

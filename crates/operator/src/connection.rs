@@ -1,0 +1,85 @@
+//! Finding the cluster as kubectl does, and reading all of it once.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use model::Kind;
+use objects::{Inventory, Notes};
+use providers::virtual_cloud::{Endpoint, KUBECONFIG_EXTENSION};
+
+use crate::api::{Api, Failure};
+
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+pub struct Connection {
+    pub(crate) api: Api,
+    pub(crate) server: String,
+    /// Present if the kubeconfig is a sandbox's.
+    pub(crate) virtual_cloud: Option<Endpoint>,
+}
+
+fn sandbox_endpoint(kubeconfig: &Kubeconfig, context: Option<&String>) -> Option<Endpoint> {
+    let name = context.or(kubeconfig.current_context.as_ref())?;
+    let context = kubeconfig.contexts.iter().find(|context| context.name == *name)?.context.as_ref()?;
+    let cluster = kubeconfig.clusters.iter().find(|cluster| cluster.name == context.cluster)?.cluster.as_ref()?;
+    let extension = cluster.extensions.iter().flatten().find(|extension| extension.name == KUBECONFIG_EXTENSION)?;
+    serde_json::from_value(extension.extension.clone()).ok()
+}
+
+impl Connection {
+    pub async fn open(target: &Target) -> Result<Self> {
+        let kubeconfig =
+            match &target.kubeconfig {
+                Some(path) => Ok(Kubeconfig::read_from(path)
+                    .with_context(|| format!("cannot use the kubeconfig {}", path.display()))?),
+                None => Kubeconfig::read(),
+            };
+        let (mut config, virtual_cloud) = match kubeconfig {
+            Ok(kubeconfig) => {
+                let endpoint = sandbox_endpoint(&kubeconfig, target.context.as_ref());
+                let options = KubeConfigOptions { context: target.context.clone(), ..KubeConfigOptions::default() };
+                (
+                    Config::from_custom_kubeconfig(kubeconfig, &options).await.context("cannot use the kubeconfig")?,
+                    endpoint,
+                )
+            }
+            // A named context is never silently replaced by the cluster that this process runs in.
+            Err(error) => match Config::incluster().ok().filter(|_| target.context.is_none()) {
+                Some(config) => (config, None),
+                None => bail!(
+                    "no cluster to connect to: {error}; give --kubeconfig, or start one with `poolwright sandbox`"
+                ),
+            },
+        };
+        // The client would retry a 429 for minutes, and that is also how a PDB refuses an eviction.
+        config.default_retry = false;
+        let server = config.cluster_url.to_string();
+        let client = kube::Client::try_from(config).context("cannot use the kubeconfig")?;
+        Ok(Self { api: Api::new(client), server, virtual_cloud })
+    }
+
+    /// The context's namespace.
+    pub fn namespace(&self) -> &str {
+        self.api.namespace()
+    }
+
+    /// Lists everything that bears on placement. What may not be listed is noted, bar nodes and pods.
+    pub async fn read_into(&self, inventory: &mut Inventory, notes: &mut Notes) -> Result<()> {
+        for &kind in Kind::ALL {
+            match self.api.list(kind, None, |json| inventory.add_live(kind, json, notes)).await {
+                Ok(()) => {}
+                Err(Failure { status: Some(404), .. }) if kind.is_ours() => {}
+                Err(failure @ Failure { status: Some(403 | 404), .. }) if !matches!(kind, Kind::Node | Kind::Pod) => {
+                    inventory.mark_incomplete(kind, &failure.message, notes);
+                }
+                Err(failure) => bail!("cannot read the cluster at {}: {failure}", self.server),
+            }
+        }
+        Ok(())
+    }
+}

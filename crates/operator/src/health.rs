@@ -1,0 +1,46 @@
+//! `/healthz` and `/readyz`.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use axum::{Router, extract::State, http::StatusCode, routing::get};
+use model::Kind;
+
+/// The loop turns at least every few seconds, so this much silence means that it is stuck.
+const STUCK_AFTER: Duration = Duration::from_mins(2);
+
+#[derive(Clone)]
+pub(crate) struct Health(Arc<Mutex<(Instant, BTreeSet<Kind>)>>);
+
+impl Health {
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new((Instant::now(), engine::watched_kinds().collect()))))
+    }
+
+    /// Called on every turn of the loop, with the kinds whose watch is not up to date.
+    pub fn report(&self, behind: BTreeSet<Kind>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = (Instant::now(), behind);
+    }
+
+    fn answer(&self, needs_watches: bool) -> (StatusCode, String) {
+        let (turned, behind) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if turned.elapsed() > STUCK_AFTER {
+            (StatusCode::SERVICE_UNAVAILABLE, "the control loop is stuck\n".into())
+        } else if needs_watches && !behind.is_empty() {
+            let kinds: Vec<_> = behind.iter().map(|kind| kind.plural()).collect();
+            (StatusCode::SERVICE_UNAVAILABLE, format!("not watching {}\n", kinds.join(", ")))
+        } else {
+            (StatusCode::OK, "ok\n".into())
+        }
+    }
+
+    pub fn router(self) -> Router {
+        Router::new()
+            .route("/healthz", get(async |State(health): State<Health>| health.answer(false)))
+            .route("/readyz", get(async |State(health): State<Health>| health.answer(true)))
+            .with_state(self)
+    }
+}

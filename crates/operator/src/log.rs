@@ -1,0 +1,72 @@
+//! Actions in words.
+
+use engine::{Action, Step};
+use model::{Kind, ObjectRef, Phase, printable};
+
+/// A stable name for the kind of step, the object that it is about, and what it does.
+pub fn describe(step: &Step) -> (&'static str, ObjectRef, String) {
+    let pool = |name| ObjectRef::cluster_scoped(Kind::NodePool, name);
+    let node = |name| ObjectRef::cluster_scoped(Kind::Node, name);
+    let operation = |name| ObjectRef::cluster_scoped(Kind::NodeOperation, name);
+    match step {
+        Step::StartOperation(started) => match (&started.spec, started.is_launch()) {
+            (spec, true) => (
+                "launch",
+                pool(&spec.pool),
+                format!("grow {} from {} to {}", spec.pool, spec.from.unwrap_or(0), spec.to.unwrap_or(0)),
+            ),
+            (spec, false) => match &spec.node {
+                Some(name) => ("remove", node(name), format!("remove node {name}")),
+                None => ("remove", pool(&spec.pool), format!("remove a machine of {}", spec.pool)),
+            },
+        },
+        Step::UpdateOperation(updated) => {
+            let subject = updated
+                .spec
+                .node
+                .as_ref()
+                .map_or(format!("{:?} in {}", updated.spec.r#type, updated.spec.pool), |name| format!("Remove {name}"));
+            (
+                "update-operation",
+                operation(&updated.name),
+                format!("{} ({subject}) is {:?}", updated.name, updated.status.phase),
+            )
+        }
+        Step::ForgetOperation { name, .. } => ("forget-operation", operation(name), format!("forget operation {name}")),
+        Step::PatchNode(patch) => ("update-node", node(&patch.node), format!("update node {}", patch.node)),
+        Step::WritePoolStatus { pool: name, .. } => ("write-status", pool(name), format!("write the status of {name}")),
+        Step::WriteAutoscalerStatus { .. } => (
+            "write-status",
+            ObjectRef::cluster_scoped(Kind::Autoscaler, &model::Autoscaler::NAME.into()),
+            "write the Autoscaler's status".into(),
+        ),
+        Step::Evict { pod, .. } => ("evict", ObjectRef { kind: Kind::Pod, key: pod.clone() }, format!("evict {pod}")),
+        Step::CheckNode { node: name } => ("check-node", node(name), format!("check that node {name} is empty")),
+        Step::DeleteNode { node: name, .. } => ("delete-node", node(name), format!("delete node {name}")),
+        Step::ConfigureGroup { pool: name, .. } => {
+            ("configure-group", pool(name), format!("configure the group of {name}"))
+        }
+        Step::ResizeGroup { pool: name, from, to, .. } => {
+            ("resize-group", pool(name), format!("resize the group of {name} from {from} to {to}"))
+        }
+        Step::DeleteMachine { pool: name, machine, .. } => {
+            ("delete-machine", pool(name), format!("delete machine {machine}"))
+        }
+    }
+}
+
+pub(crate) fn did(action: &Action, dry_run: bool) {
+    let (_, _, what) = describe(&action.step);
+    let line = printable(&format!("{}{what}: {}", if dry_run { "dry run, would " } else { "" }, action.reason));
+    match &action.step {
+        Step::UpdateOperation(operation) if operation.status.phase == Phase::Failed => tracing::warn!("{line}"),
+        Step::UpdateOperation(operation) if !operation.is_open() => tracing::info!("{line}"),
+        Step::PatchNode(patch) if patch.taints.is_some() || !patch.labels.is_empty() => tracing::info!("{line}"),
+        Step::StartOperation(_) | Step::Evict { .. } | Step::DeleteMachine { .. } => tracing::info!("{line}"),
+        _ => tracing::debug!("{line}"),
+    }
+}
+
+pub(crate) fn failed(action: &Action, why: &str) {
+    tracing::warn!("{}", printable(&format!("could not {}: {why}", describe(&action.step).2)));
+}

@@ -1,0 +1,118 @@
+//! Lists and watches one kind for ever, and says when the watch cannot be trusted.
+
+use std::{pin::pin, time::Duration};
+
+use futures::{AsyncBufReadExt, StreamExt};
+use model::Kind;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::mpsc::Sender;
+
+use crate::api::{Api, Failure};
+
+/// The server ends each watch after this. One that outlives it is dead, however healthy its connection looks.
+const WATCH_LASTS: Duration = Duration::from_mins(2);
+const WATCH_OVERDUE: Duration = Duration::from_secs(15);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+
+pub(crate) enum Sighting {
+    ListStarted,
+    Present(Box<RawValue>),
+    Deleted(Box<RawValue>),
+    ListFinished,
+    Lost(Failure),
+    Resumed,
+}
+
+struct Watcher {
+    api: Api,
+    kind: Kind,
+    out: Sender<(Kind, Sighting)>,
+    /// Where to resume. Without one, it lists.
+    version: Option<String>,
+    retry: Duration,
+}
+
+pub(crate) async fn watch(api: Api, kind: Kind, out: Sender<(Kind, Sighting)>) {
+    let mut watcher = Watcher { api, kind, out, version: None, retry: FIRST_RETRY };
+    while !watcher.out.is_closed() {
+        if let Err(failure) = watcher.follow().await {
+            // Gone: the version is too old to resume from. Timeout: it is one that the server has not reached.
+            watcher.version.take_if(|_| matches!(failure.status, Some(410 | 504)));
+            watcher.tell(Sighting::Lost(failure)).await;
+            watcher.retry = (watcher.retry * 2).min(LONGEST_RETRY);
+        }
+        tokio::time::sleep(watcher.retry).await;
+    }
+}
+
+impl Watcher {
+    async fn tell(&self, sighting: Sighting) {
+        // It fails only when the operator is stopping.
+        let _ = self.out.send((self.kind, sighting)).await;
+    }
+
+    async fn list(&self) -> Result<String, Failure> {
+        let mut pages = self.api.pages(self.kind, None);
+        self.tell(Sighting::ListStarted).await;
+        while let Some(page) = pages.next().await? {
+            for item in page {
+                self.tell(Sighting::Present(item)).await;
+            }
+        }
+        self.tell(Sighting::ListFinished).await;
+        Ok(pages.version)
+    }
+
+    async fn follow(&mut self) -> Result<(), Failure> {
+        let version = match self.version.clone() {
+            Some(version) => version,
+            None => self.list().await?,
+        };
+        let mut lines = pin!(self.api.watch(self.kind, self.version.insert(version), WATCH_LASTS).await?.lines());
+        self.tell(Sighting::Resumed).await;
+        let started = tokio::time::Instant::now();
+        loop {
+            let line = tokio::time::timeout_at(started + WATCH_LASTS + WATCH_OVERDUE, lines.next()).await;
+            match line.map_err(|_| Failure::unanswered("the watch has stalled"))? {
+                Some(line) => self.deliver(&line.map_err(Failure::unanswered)?).await?,
+                None => break,
+            }
+        }
+        self.retry = FIRST_RETRY;
+        Ok(())
+    }
+
+    async fn deliver(&mut self, line: &str) -> Result<(), Failure> {
+        #[derive(Deserialize)]
+        struct Event {
+            r#type: String,
+            object: Box<RawValue>,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Body {
+            metadata: Position,
+            code: u16,
+            message: String,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase", default)]
+        struct Position {
+            resource_version: String,
+        }
+        let garbled = |error| Failure::unanswered(format!("the watch sent something that is no event: {error}"));
+        let Event { r#type, object } = serde_json::from_str(line).map_err(garbled)?;
+        let Body { metadata, code, message } = serde_json::from_str(object.get()).map_err(garbled)?;
+        match r#type.as_str() {
+            "ERROR" => return Err(Failure { status: Some(code), message }),
+            "ADDED" | "MODIFIED" => self.tell(Sighting::Present(object)).await,
+            "DELETED" => self.tell(Sighting::Deleted(object)).await,
+            _ => {}
+        }
+        (self.version, self.retry) =
+            (Some(metadata.resource_version).filter(|version| !version.is_empty()), FIRST_RETRY);
+        Ok(())
+    }
+}

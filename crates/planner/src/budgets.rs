@@ -1,0 +1,184 @@
+//! How many more pods each application can spare, counted across every drain at once.
+
+use std::cell::OnceCell;
+
+use model::{Code, DisruptionBudget, Key, Kind, Owner, Pod, PodPhase, Reason, Shape, Snapshot, Symbol, Time};
+use rustc_hash::FxHashMap;
+
+struct Tally<'a> {
+    key: &'a Key,
+    budget: &'a DisruptionBudget,
+    healthy: u32,
+    desired: u32,
+    allowed: u32,
+    /// What is left of `allowed` after the evictions of this plan and of the drains under way.
+    unspent: u32,
+}
+
+#[derive(Default)]
+struct Replicas {
+    ready: u32,
+    stopping: u32,
+    /// When each pod that is not Ready was created.
+    unready: Vec<Time>,
+}
+
+pub(crate) struct Budgets<'a> {
+    snapshot: &'a Snapshot,
+    tallies: Vec<Tally<'a>>,
+    covering: FxHashMap<&'a Shape, Vec<usize>>,
+    replicas: OnceCell<FxHashMap<(&'a Symbol, &'a Owner), Replicas>>,
+    /// By workload: how many Ready pods this plan evicts.
+    evicted: FxHashMap<(&'a Symbol, &'a Owner), u32>,
+}
+
+/// The API server's tally can lag an eviction, so we keep our own.
+pub(crate) fn is_going(snapshot: &Snapshot, pod: &Pod) -> bool {
+    pod.stops_by.is_some() || snapshot.evicting.contains(&pod.key)
+}
+
+/// A Job has no service to keep up.
+fn workload(pod: &Pod) -> Option<(&Symbol, &Owner)> {
+    pod.owner.as_ref().filter(|owner| owner.kind != Some(Kind::Job)).map(|owner| (&pod.key.namespace, owner))
+}
+
+impl<'a> Budgets<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let budgets: Vec<_> = snapshot.budgets.iter().collect();
+        let mut covering: FxHashMap<&Shape, Vec<usize>> = FxHashMap::default();
+        // For each budget: its pods, the healthy ones, and the evictions that the cache does not show yet.
+        let mut counts = vec![(0, 0, 0); budgets.len()];
+        for pod in snapshot.pods.values().filter(|pod| !budgets.is_empty() && pod.phase != PodPhase::Finished) {
+            let own = covering.entry(&pod.shape).or_insert_with(|| {
+                let first = budgets.partition_point(|(key, _)| key.namespace < pod.key.namespace);
+                let near = (first..budgets.len()).take_while(|&at| budgets[at].0.namespace == pod.key.namespace);
+                near.filter(|&at| {
+                    budgets[at].1.selector.as_ref().is_some_and(|selector| selector.matches(&pod.shape.labels))
+                })
+                .collect()
+            });
+            for &at in own.iter() {
+                counts[at].0 += u32::from(pod.stops_by.is_none());
+                counts[at].1 += u32::from(pod.ready && !is_going(snapshot, pod));
+                counts[at].2 += u32::from(snapshot.evicting.contains(&pod.key));
+            }
+        }
+        let tallies = budgets.into_iter().zip(counts).map(|((key, budget), (pods, healthy, unseen))| {
+            let from_spec = || match (budget.min_available, budget.max_unavailable) {
+                (Some(available), _) => available.of(pods),
+                (_, Some(unavailable)) => pods.saturating_sub(unavailable.of(pods)),
+                // The disruption controller allows nothing under a budget that states no number.
+                (None, None) => pods,
+            };
+            let desired = budget.desired_healthy.unwrap_or_else(from_spec);
+            let reported = budget.disruptions_allowed.map_or(u32::MAX, |allowed| allowed.saturating_sub(unseen));
+            let allowed = healthy.saturating_sub(desired).min(reported);
+            Tally { key, budget, healthy, desired, allowed, unspent: allowed }
+        });
+        Self {
+            snapshot,
+            tallies: tallies.collect(),
+            covering,
+            replicas: OnceCell::new(),
+            evicted: FxHashMap::default(),
+        }
+    }
+
+    fn covering(&self, pod: &Pod) -> &[usize] {
+        self.covering.get(&pod.shape).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn is_covered(&self, pod: &Pod) -> bool {
+        !self.covering(pod).is_empty()
+    }
+
+    /// The budget that evicting the pod would draw on, by the Eviction API's rules.
+    fn charged(&self, pod: &Pod) -> Result<Option<usize>, Reason> {
+        match *self.covering(pod) {
+            _ if pod.phase == PodPhase::Pending => Ok(None),
+            [] => Ok(None),
+            [at] => {
+                let Tally { budget, healthy, desired, .. } = &self.tallies[at];
+                let free = !pod.ready && (budget.always_allows_unready || (healthy >= desired && *desired > 0));
+                Ok((!free).then_some(at))
+            }
+            [a, b, ..] => {
+                let (a, b) = (&self.tallies[a].key.name, &self.tallies[b].key.name);
+                Err(Reason::new(
+                    Code::PdbOverlap,
+                    format!("{} is under two disruption budgets, {a} and {b}, so it cannot be evicted", pod.key),
+                ))
+            }
+        }
+    }
+
+    fn refusal(&self, pod: &Pod, left: fn(&Tally<'_>) -> u32) -> Option<Reason> {
+        match self.charged(pod) {
+            Ok(at) => at.map(|at| &self.tallies[at]).filter(|tally| left(tally) == 0).map(|tally| {
+                Reason::new(Code::PdbBlocks, format!("the disruption budget {} allows no eviction", tally.key))
+            }),
+            Err(overlap) => Some(overlap),
+        }
+    }
+
+    /// Why its budget would refuse it, were it the only eviction.
+    pub fn blocks(&self, pod: &Pod) -> Option<Reason> {
+        self.refusal(pod, |tally| tally.allowed)
+    }
+
+    /// Why its budget would refuse it after the other evictions.
+    pub fn is_spent(&self, pod: &Pod) -> Option<Reason> {
+        self.refusal(pod, |tally| tally.unspent)
+    }
+
+    /// Sets aside the pod's share of its budget.
+    pub fn reserve(&mut self, pod: &Pod) {
+        if let Ok(Some(at)) = self.charged(pod) {
+            self.tallies[at].unspent = self.tallies[at].unspent.saturating_sub(1);
+        }
+    }
+
+    fn replicas(&self, pod: &'a Pod) -> Option<(u32, &Replicas)> {
+        let workload_of_pod = workload(pod)?;
+        let all = self.replicas.get_or_init(|| {
+            let mut all: FxHashMap<_, Replicas> = FxHashMap::default();
+            for pod in self.snapshot.pods.values().filter(|pod| pod.phase != PodPhase::Finished) {
+                let Some(replicas) = workload(pod).map(|workload| all.entry(workload).or_default()) else { continue };
+                match (is_going(self.snapshot, pod), pod.ready) {
+                    (true, _) => replicas.stopping += 1,
+                    (false, true) => replicas.ready += 1,
+                    (false, false) => replicas.unready.push(pod.created),
+                }
+            }
+            all
+        });
+        let replicas = all.get(&workload_of_pod)?;
+        let wanted =
+            pod.controller().and_then(|id| self.snapshot.controllers.get(&id)).map(|controller| controller.replicas);
+        Some((wanted.unwrap_or(replicas.ready + replicas.stopping + replicas.unready.len() as u32), replicas))
+    }
+
+    pub fn is_singleton(&self, pod: &'a Pod) -> bool {
+        pod.ready && self.replicas(pod).is_some_and(|(wanted, _)| wanted == 1)
+    }
+
+    /// Takes one eviction from the pod's budget, or says why not now.
+    ///
+    /// A workload without a budget gets the one that a rolling update would give it: a quarter of its replicas, or
+    /// one, and never the last Ready one. Pods that have not been Ready since `broken_before` are not waited for.
+    pub fn spend(&mut self, pod: &'a Pod, broken_before: Time) -> Result<(), Reason> {
+        self.is_spent(pod).map_or(Ok(()), Err)?;
+        self.reserve(pod);
+        let Some(workload) = workload(pod).filter(|_| pod.ready && !self.is_covered(pod)) else { return Ok(()) };
+        if let Some((wanted, replicas)) = self.replicas(pod) {
+            let ready = replicas.ready.saturating_sub(self.evicted.get(&workload).copied().unwrap_or(0));
+            let broken = replicas.unready.iter().filter(|created| **created < broken_before).count() as u32;
+            if wanted > 1 && (ready <= 1 || wanted.saturating_sub(ready + broken) >= (wanted / 4).max(1)) {
+                let message = format!("more replicas of {}/{} must be Ready first", workload.0, workload.1.name);
+                return Err(Reason::new(Code::WaitingForReplacements, message));
+            }
+        }
+        *self.evicted.entry(workload).or_default() += 1;
+        Ok(())
+    }
+}

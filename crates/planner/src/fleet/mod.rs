@@ -1,0 +1,183 @@
+//! Pools, machines and nodes, matched up and judged once for all the duties.
+
+mod members;
+mod pools;
+mod template;
+
+use std::collections::BTreeMap;
+
+pub(crate) use members::{Member, Standing};
+use model::{Code, Kind, Machine, Money, Pod, PodPhase, Reason, Resources, Settings, Snapshot, Symbol, well_known};
+pub(crate) use pools::PoolView;
+use rustc_hash::FxHashMap;
+
+use crate::{Pace, draft::Draft, history::RemovalHistory};
+
+/// More than this many nodes, and a third of a zone or of the cluster, failing together have a shared cause.
+const MASS_FAILURE_NODES: usize = 3;
+
+pub(crate) struct Fleet<'a> {
+    pub snapshot: &'a Snapshot,
+    pub settings: &'a Settings,
+    pub pace: Pace,
+    /// Those with a valid spec, by name.
+    pub pools: Vec<PoolView<'a>>,
+    /// Every node, by name.
+    pub members: Vec<Member<'a>>,
+    pub member_index: FxHashMap<&'a Symbol, usize>,
+    pub history: RemovalHistory<'a>,
+    /// Why nothing may be destroyed.
+    pub halt: Option<Reason>,
+}
+
+/// Every machine from its order until its deletion is confirmed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Totals {
+    pub nodes: u32,
+    pub cpu: i64,
+    pub memory: i64,
+    pub cost: Money,
+    pub unpriced: u32,
+}
+
+impl Totals {
+    pub fn add(&mut self, capacity: &Resources, price: Option<Money>, count: i32) {
+        self.nodes = self.nodes.saturating_add_signed(count);
+        self.cpu = self.cpu.saturating_add(capacity.cpu.saturating_mul(count.into()));
+        self.memory = self.memory.saturating_add(capacity.memory.saturating_mul(count.into()));
+        match price {
+            Some(price) => self.cost = self.cost + price * count.into(),
+            None => self.unpriced = self.unpriced.saturating_add_signed(count),
+        }
+    }
+}
+
+impl<'a> Fleet<'a> {
+    pub fn survey(snapshot: &'a Snapshot, settings: &'a Settings, pace: Pace, draft: &mut Draft) -> Self {
+        let mut pools = pools::list(snapshot, settings, pace);
+        let mut members: Vec<Member<'a>> = snapshot.nodes.values().map(Member::new).collect();
+        let member_index: FxHashMap<_, _> =
+            members.iter().enumerate().map(|(at, member)| (&member.node.name, at)).collect();
+        for pod in snapshot.pods.values().filter(|pod| pod.phase != PodPhase::Finished) {
+            if let Some(&at) = pod.node.as_ref().and_then(|node| member_index.get(node)) {
+                members[at].pods.push(pod);
+            }
+        }
+        for removal in snapshot.operations.values().filter(|operation| operation.is_open()) {
+            if let Some(&at) = removal.spec.node.as_ref().and_then(|node| member_index.get(node))
+                && removal.spec.node_uid.as_ref() == Some(&members[at].node.meta.uid)
+            {
+                members[at].removal = Some(removal);
+            }
+        }
+        assign(&mut members, &mut pools, pace);
+        for member in &mut members {
+            member.judge(member.pool.map(|pool| &pools[pool]), settings, draft);
+        }
+        for pool in &mut pools {
+            pool.take_stock(snapshot, &members, settings, pace, draft);
+        }
+        let history = RemovalHistory::of(snapshot, settings, draft.now);
+        let halt = halt(snapshot, settings, &members);
+        Self { snapshot, settings, pace, pools, members, member_index, history, halt }
+    }
+
+    pub fn pool(&self, name: &Symbol) -> Option<&PoolView<'a>> {
+        self.pools.binary_search_by(|pool| pool.name().cmp(name)).ok().map(|at| &self.pools[at])
+    }
+
+    pub fn pool_of(&self, member: &Member<'a>) -> Option<&PoolView<'a>> {
+        member.pool.map(|pool| &self.pools[pool])
+    }
+
+    /// Why a pool by this name is not among `pools`.
+    pub fn why_no_pool(&self, name: &Symbol) -> Reason {
+        match self.snapshot.pools.get(name).map(|pool| &pool.spec) {
+            Some(Err(problem)) => Reason::new(Code::InvalidSpec, format!("pool {name} is frozen: {problem}")),
+            _ => Reason::new(Code::PoolDeleted, format!("there is no pool {name}")),
+        }
+    }
+
+    pub fn is_expendable(&self, pod: &Pod) -> bool {
+        pod.shape.priority < self.settings.expendable_pods_priority_cutoff
+    }
+
+    pub fn totals(&self) -> Totals {
+        let mut totals = Totals::default();
+        self.members.iter().for_each(|member| totals.add(&member.node.capacity, member.price, 1));
+        for pool in &self.pools {
+            totals.add(&pool.template.capacity, pool.template.price, pool.without_node as i32);
+        }
+        for frozen in self.snapshot.pools.values().filter(|pool| pool.spec.is_err()) {
+            totals.add(&Resources::default(), None, frozen.status.target.saturating_sub(frozen.status.nodes) as i32);
+        }
+        totals
+    }
+}
+
+/// A node belongs to the pool whose group has its machine. Failing that, its labels say.
+fn assign<'a>(members: &mut [Member<'a>], pools: &mut [PoolView<'a>], pace: Pace) {
+    let mut machines: FxHashMap<_, (usize, &'a Machine)> = FxHashMap::default();
+    for (at, pool) in pools.iter().enumerate().filter(|(_, pool)| !pool.is_duplicate()) {
+        for machine in pool.group.iter().flat_map(|group| &group.machines) {
+            machines.extend(machine.provider_id.as_ref().map(|id| (id, (at, machine))));
+        }
+    }
+    // Two nodes with one ID: neither can be trusted to be the machine.
+    let mut claims: FxHashMap<_, u32> = FxHashMap::default();
+    members
+        .iter()
+        .filter_map(|member| member.node.provider_id.as_ref())
+        .for_each(|id| *claims.entry(id).or_default() += 1);
+
+    for (at, member) in members.iter_mut().enumerate() {
+        let node = member.node;
+        let matched = node.provider_id.as_ref().filter(|id| claims[id] == 1).and_then(|id| machines.get(id));
+        let by_label =
+            || pools.binary_search_by(|pool| Some(pool.name()).cmp(&node.labels.get(well_known::POOL_LABEL))).ok();
+        let by_group = || {
+            let group = node.foreign_pool.as_ref().filter(|_| pace == Pace::Preview)?;
+            pools.iter().position(|pool| pool.spec.provider_group == *group)
+        };
+        member.machine = matched.map(|(_, machine)| *machine);
+        member.pool = matched.map(|(pool, _)| *pool).or_else(by_label).or_else(by_group);
+        if let Some(pool) = member.pool {
+            pools[pool].members.push(at);
+        }
+    }
+}
+
+pub(crate) fn invalid_settings(snapshot: &Snapshot) -> Option<Reason> {
+    let problem = snapshot.autoscaler.as_ref()?.settings.as_ref().err()?;
+    Some(Reason::new(Code::InvalidSpec, format!("the Autoscaler is invalid: {problem}")))
+}
+
+fn halt(snapshot: &Snapshot, settings: &Settings, members: &[Member<'_>]) -> Option<Reason> {
+    let paused = || settings.paused.then(|| Reason::new(Code::Paused, "the Autoscaler is paused"));
+    let incomplete = || {
+        let kind = snapshot.incomplete.first()?;
+        Some(Reason::new(Code::IncompleteView, format!("the list of {} may be out of date", kind.plural())))
+    };
+    // An unreadable pod with a known node holds only that node.
+    let unreadable = || {
+        let (id, (problem, _)) =
+            snapshot.unreadable.iter().find(|(id, (_, node))| id.kind != Kind::Pod || node.is_none())?;
+        Some(Reason::new(Code::IncompleteView, format!("{id} could not be read: {problem}")))
+    };
+    invalid_settings(snapshot).or_else(paused).or_else(|| mass_failure(members)).or_else(incomplete).or_else(unreadable)
+}
+
+fn mass_failure(members: &[Member<'_>]) -> Option<Reason> {
+    let mut counts: BTreeMap<Option<&Symbol>, (usize, usize)> = BTreeMap::new();
+    for member in members {
+        for place in [None].into_iter().chain(member.node.zone().map(Some)) {
+            let (failed, all) = counts.entry(place).or_default();
+            *failed += usize::from(member.standing == Standing::Unready);
+            *all += 1;
+        }
+    }
+    let (place, (failed, all)) =
+        counts.into_iter().find(|(_, (failed, all))| *failed > MASS_FAILURE_NODES && failed * 3 >= *all)?;
+    let place = place.map_or("the cluster".into(), |zone| format!("zone {zone}"));
+    Some(Reason::new(Code::MassFailure, format!("{failed} of {all} nodes in {place} are not Ready")))
+}

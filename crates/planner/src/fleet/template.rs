@@ -1,0 +1,173 @@
+//! The node that a pool would add.
+
+use std::sync::Arc;
+
+use model::{
+    GroupSpec, Labels, Learned, Money, PodRole, Pool, PoolSpec, Resources, Settings, Shape, Snapshot, Symbol,
+    catalogue, well_known,
+};
+use scheduling::Host;
+
+use super::Member;
+
+pub(crate) struct Template {
+    base: Host,
+    /// What the spec and the catalogue promise, before anything is learned.
+    pub declared: Resources,
+    pub capacity: Resources,
+    pub price: Option<Money>,
+    /// Whether a resource that it lacks is known to be absent, rather than merely not declared.
+    pub is_exhaustive: bool,
+    /// The pods that come with every node.
+    pub residents: Vec<Shape>,
+    pub group_spec: GroupSpec,
+}
+
+impl Template {
+    pub fn declared(pool: &Pool, spec: &PoolSpec, settings: &Settings) -> Self {
+        let listed = spec.node_type.as_ref().and_then(|name| catalogue::find(name, &settings.node_types));
+        let node_type = listed.unwrap_or_default();
+        let mut declared = node_type.estimated_allocatable(spec.root_volume_bytes);
+        let is_exhaustive = declared.cpu > 0;
+        declared.pods = catalogue::DEFAULT_POD_SLOTS;
+        spec.allocatable.iter().for_each(|(name, amount)| declared.set(name, amount));
+        let mut capacity = node_type.capacity;
+        declared.iter().for_each(|(name, amount)| capacity.set(name, capacity.get(name).max(amount)));
+
+        let mut labels = Labels::default();
+        labels.insert(well_known::OS, "linux");
+        labels.insert(well_known::ARCH, node_type.architecture.unwrap_or_else(|| "amd64".into()));
+        if let Some(name) = &spec.node_type {
+            labels.insert(well_known::INSTANCE_TYPE, name.clone());
+        }
+        if let Some(zone) = &spec.zone {
+            labels.insert(well_known::ZONE, zone.clone());
+            if let Some((region, _)) = zone.rsplit_once('-').filter(|(_, last)| last.len() == 1) {
+                labels.insert(well_known::REGION, region);
+            }
+        }
+        labels.overlay(&spec.labels);
+        labels.insert(well_known::POOL_LABEL, pool.name.clone());
+
+        let contents = (labels.iter().map(|(key, value)| format!("{key}={value}")))
+            .chain(spec.taints.iter().map(ToString::to_string))
+            .chain(spec.startup_taints.iter().map(|taint| format!("startup {taint}")))
+            .chain(declared.iter().chain(capacity.iter()).map(|(name, amount)| format!("{name}={amount}")));
+        let group_spec = GroupSpec {
+            revision: format!("{}-{:016x}", spec.fingerprint, model::stable_hash(contents)),
+            labels: labels.clone(),
+            taints: spec.taints.clone(),
+            startup_taints: spec.startup_taints.clone(),
+            capacity: capacity.clone(),
+            allocatable: declared.clone(),
+            version: spec.version.clone(),
+            options: spec.provider_options.clone(),
+        };
+        let base = Host {
+            name: pool.name.clone(),
+            labels,
+            taints: spec.taints.clone(),
+            allocatable: declared.clone(),
+            ..Host::default()
+        };
+        let price = spec.hourly_price.or(node_type.hourly_price);
+        Self { base, declared, capacity, price, is_exhaustive, residents: Vec::new(), group_spec }
+    }
+
+    /// Corrects the declaration by what real nodes have shown, and adds the pods that would come with the node.
+    pub fn complete(
+        &mut self,
+        spec: &PoolSpec,
+        learned: Option<&Learned>,
+        sample: Option<&Member<'_>>,
+        snapshot: &Snapshot,
+    ) {
+        let base = &mut self.base;
+        if let Some(learned) = learned {
+            // A declared amount may hold room back, but never promise more than the nodes have.
+            for (name, real) in learned.allocatable.iter() {
+                base.allocatable.set(
+                    name,
+                    Some(spec.allocatable.get(name)).filter(|own| *own > 0).map_or(real, |own| own.min(real)),
+                );
+            }
+            base.labels.overlay(&learned.labels);
+            base.labels.overlay(&spec.labels);
+            base.volume_limits = learned.volume_limits.clone().into_iter().collect();
+            (self.capacity, self.is_exhaustive) = (learned.capacity.clone(), true);
+        } else if let Some(zone) = &spec.zone {
+            // CSI drivers label nodes with a zone key of their own, which their volumes then select.
+            let storage = &snapshot.storage;
+            let selectors = (storage.volumes.values().filter_map(|volume| volume.node_affinity.as_ref()))
+                .chain(storage.classes.values().filter_map(|class| class.allowed_topologies.as_ref()));
+            for key in selectors.flat_map(|selector| selector.keys()).filter(|key| key.ends_with("/zone")) {
+                base.labels.insert(key.clone(), zone.clone());
+            }
+        }
+        let host = self.host(0);
+        self.residents = snapshot.daemon_sets.values().filter(|shape| host.admits(&shape.filter)).cloned().collect();
+        let without_daemon_set = sample.iter().flat_map(|member| &member.pods).filter(|pod| match pod.role {
+            PodRole::Ordinary => false,
+            PodRole::Mirror => true,
+            PodRole::Daemon => {
+                pod.stops_by.is_none()
+                    && pod.controller().is_none_or(|owner| !snapshot.daemon_sets.contains_key(&owner.key))
+            }
+        });
+        self.residents.extend(without_daemon_set.map(|pod| pod.shape.clone()));
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.base.allocatable.cpu > 0 && self.base.allocatable.memory > 0
+    }
+
+    pub fn base(&self) -> &Host {
+        &self.base
+    }
+
+    /// The name cannot be a real node's, so nothing that selects a node by name matches it.
+    pub fn host(&self, number: usize) -> Arc<Host> {
+        let mut host = self.base.clone();
+        host.name = format!("{}#{number}", host.name).into();
+        host.labels.insert(well_known::HOSTNAME, host.name.clone());
+        Arc::new(host)
+    }
+}
+
+/// What all of `nodes` have in common.
+pub(super) fn learn(spec: &PoolSpec, nodes: &[&Member<'_>], snapshot: &Snapshot) -> Option<Learned> {
+    let (first, rest) = nodes.split_first()?;
+    let node = first.node;
+    let ours = |key: &Symbol| {
+        key.starts_with(well_known::PREFIX)
+            || key == well_known::EXCLUDE_FROM_LOAD_BALANCERS
+            || spec.labels.value(key).is_some()
+            || node.state.as_ref().is_some_and(|state| state.labels.contains(key))
+    };
+    let mut labels = node.labels.clone();
+    labels.retain(|key, value| {
+        key != well_known::HOSTNAME
+            && *value != node.name
+            && !ours(key)
+            && rest.iter().all(|other| other.node.labels.value(key) == Some(value))
+    });
+    let least = |of: fn(&model::Node) -> &Resources| {
+        let mut least = Resources::default();
+        of(node).iter().for_each(|(name, amount)| {
+            least.set(name, rest.iter().map(|other| of(other.node).get(name)).fold(amount, i64::min))
+        });
+        least
+    };
+    Some(Learned {
+        fingerprint: spec.fingerprint.clone(),
+        allocatable: least(|node| &node.allocatable),
+        capacity: least(|node| &node.capacity),
+        labels,
+        volume_limits: nodes
+            .iter()
+            .filter_map(|member| snapshot.storage.limits.get(&member.node.name))
+            .flatten()
+            .cloned()
+            .collect(),
+    })
+}

@@ -1,0 +1,143 @@
+//! What finished operations teach. Backoff and the breakers are derived from them, so they survive a restart.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use model::{Code, Operation, Phase, Pool, Reason, Settings, Snapshot, Symbol, Time};
+
+use crate::{Step, draft::Draft};
+
+/// How long a failure counts.
+const MEMORY: Duration = Duration::from_hours(3);
+const KEPT_OPERATIONS: usize = 100;
+/// Three wrong predictions in a row are no accident.
+const BREAKER: usize = 3;
+/// A launch this soon after a drain shows that the drain was a mistake.
+const UNDONE_WITHIN: Duration = Duration::from_mins(1);
+
+pub(crate) fn split_name(name: &str) -> Option<(&str, u64)> {
+    let (pool, number) = name.rsplit_once('-')?;
+    Some((pool, number.parse().ok()?))
+}
+
+fn is_recent(operation: &Operation, now: Time) -> bool {
+    now.since(operation.status.since) < MEMORY
+}
+
+fn doubled(base: Duration, times: usize) -> Duration {
+    base.saturating_mul(1 << times.min(10))
+}
+
+/// A pool's launches since the last one that worked.
+#[derive(Default)]
+pub(crate) struct Failures {
+    /// Pods that were pending by then try other pools first.
+    pub last: Option<Time>,
+    /// Those pods do not try this pool at all.
+    pub tripped: bool,
+    pub backoff: Option<Reason>,
+}
+
+impl Failures {
+    /// `launches` are the pool's, oldest first.
+    pub fn of(pool: &Pool, launches: &[&Operation], settings: &Settings, draft: &mut Draft) -> Self {
+        let now = draft.now;
+        let streak = launches.iter().rev().take_while(|launch| launch.status.phase != Phase::Succeeded);
+        let failed: Vec<_> = streak
+            .filter(|launch| launch.status.phase == Phase::Failed && is_recent(launch, now))
+            .filter(|launch| launch.spec.pool_generation == pool.meta.generation)
+            .collect();
+        let Some(latest) = failed.iter().max_by_key(|launch| launch.status.since) else { return Self::default() };
+        let useless = failed.iter().filter(|launch| launch.status.code == Code::HelpedNoPod).count();
+        let delay =
+            doubled(settings.scale_up_backoff, failed.len() - 1).min(settings.scale_up_backoff.saturating_mul(6));
+        let until = latest.status.since + delay;
+        // One useless launch has taught us the node's real shape, which may be all that was missing.
+        let forgiven = failed.len() == 1 && useless == 1;
+        let backoff = (!forgiven && !draft.reached(until)).then(|| {
+            let (status, until) = (&latest.status, until.whole_seconds());
+            Reason::new(
+                Code::PoolBackedOff,
+                format!("passed over until {until} after {}: {}", status.code, status.message),
+            )
+        });
+        draft.reached(latest.status.since + MEMORY);
+        Self { last: Some(latest.status.since), tripped: useless >= BREAKER, backoff }
+    }
+}
+
+/// What recent operations mean for removing nodes.
+pub(crate) struct RemovalHistory<'a> {
+    /// The end of the quiet time after the last launch.
+    pub quiet_until: Option<Time>,
+    /// Until when no pod is evicted to save money, because drains keep being undone.
+    pub flapping_until: Option<Time>,
+    /// By machine: when it may be tried again, and how it failed.
+    retries: BTreeMap<&'a Symbol, (Time, &'a Operation)>,
+}
+
+impl<'a> RemovalHistory<'a> {
+    pub fn of(snapshot: &'a Snapshot, settings: &Settings, now: Time) -> Self {
+        let (launches, removals): (Vec<_>, Vec<_>) =
+            snapshot.operations.values().partition(|operation| operation.is_launch());
+        let undone = |removal: &&&Operation| {
+            let window = removal.spec.started..=removal.status.since + UNDONE_WITHIN;
+            removal.spec.cause == Code::Underutilized
+                && removal.status.phase == Phase::Succeeded
+                && is_recent(removal, now)
+                && launches
+                    .iter()
+                    .any(|launch| launch.spec.cause == Code::PendingPods && window.contains(&launch.spec.started))
+        };
+        let undone: Vec<Time> = removals.iter().filter(undone).map(|removal| removal.status.since).collect();
+        let added = launches.iter().filter(|launch| !matches!(launch.status.phase, Phase::Failed | Phase::Cancelled));
+        let last_added = added.map(|launch| launch.status.since).max();
+
+        let mut failures: BTreeMap<&Symbol, Vec<&Operation>> = BTreeMap::new();
+        for removal in removals {
+            let given_up =
+                matches!(removal.status.phase, Phase::Failed | Phase::Cancelled) && removal.status.code != Code::Paused;
+            if let Some(machine) = removal.spec.machine.as_ref().filter(|_| given_up && is_recent(removal, now)) {
+                failures.entry(machine).or_default().push(removal);
+            }
+        }
+        let retries = failures.into_iter().filter_map(|(machine, failed)| {
+            let latest = *failed.iter().max_by_key(|removal| removal.status.since)?;
+            let delay = doubled(settings.scale_down_delay_after_failure, failed.len() - 1).min(MEMORY);
+            Some((machine, (latest.status.since + delay, latest)))
+        });
+        Self {
+            quiet_until: last_added
+                .map(|added| added + doubled(settings.scale_down_delay_after_add, undone.len().min(BREAKER))),
+            flapping_until: undone.iter().min().filter(|_| undone.len() >= BREAKER).map(|first| *first + MEMORY),
+            retries: retries.collect(),
+        }
+    }
+
+    pub fn recent_failure(&self, machine: &Symbol, draft: &mut Draft) -> Option<Reason> {
+        let (until, failed) = self.retries.get(machine).filter(|(until, _)| !draft.reached(*until))?;
+        let message = format!(
+            "left alone until {} after {}: {}",
+            until.whole_seconds(),
+            failed.status.code,
+            failed.status.message
+        );
+        Some(Reason::new(Code::RecentlyFailed, message))
+    }
+}
+
+/// Keeps the newest finished operations, and the few older ones that a decision still rests on.
+pub(crate) fn prune(snapshot: &Snapshot, draft: &mut Draft) {
+    let mut finished: Vec<&Operation> = snapshot.operations.values().filter(|operation| !operation.is_open()).collect();
+    finished.sort_by_key(|operation| std::cmp::Reverse(operation.status.since));
+    let mut seen: BTreeMap<(&Symbol, bool), usize> = BTreeMap::new();
+    for (age, operation) in finished.into_iter().enumerate() {
+        // Enough of each pool's to continue its numbering and to reach the longest backoff.
+        let newer = seen.entry((&operation.spec.pool, operation.is_launch())).or_default();
+        *newer += 1;
+        let needed = *newer <= BREAKER + 1 && snapshot.pools.contains_key(&operation.spec.pool);
+        if age >= KEPT_OPERATIONS && !needed {
+            let step = Step::ForgetOperation { name: operation.name.clone(), meta: operation.meta.clone() };
+            draft.act(step, Reason::new(Code::Reconciled, "the history is full"), Vec::new());
+        }
+    }
+}

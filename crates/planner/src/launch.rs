@@ -1,0 +1,218 @@
+//! Orders: recording them, placing them, and judging how they went.
+
+use std::time::Duration;
+
+use model::{
+    Code, MachineState, Operation, OperationSpec, OperationType, Phase, Pod, PodRole, ProviderFault, Reason, Sizing,
+    counted,
+};
+
+use crate::{
+    Launch, Notice, Pace, Step,
+    draft::Draft,
+    fleet::{Fleet, PoolView, Standing},
+    scale_up::Growth,
+    world::World,
+};
+
+/// How long a provider that does not answer keeps pods from trying other pools.
+const ORDER_DEADLINE: Duration = Duration::from_mins(2);
+const PODS_TOLD: usize = 50;
+
+pub(crate) fn advance(fleet: &Fleet<'_>, world: &World<'_>, growth: &Growth<'_>, draft: &mut Draft) {
+    for (pool, (nodes, pods)) in fleet.pools.iter().zip(&growth.orders) {
+        let actions = draft.plan.actions.len();
+        if fleet.pace == Pace::Live && pool.hands_off.is_none() {
+            configure_group(pool, draft);
+            follow_launches(fleet, world, pool, draft);
+        }
+        // An order waits for a pool that is in flux, rather than going to a worse pool. The next plan repeats it.
+        let steady = pool.size_is_recorded() && pool.ordering().is_none() && draft.plan.actions.len() == actions;
+        let ready = fleet.pace == Pace::Preview || (steady && pool.settled_group().is_some());
+        if *nodes > 0 && ready {
+            order(pool, *nodes, pods, draft);
+        }
+    }
+    let open = fleet
+        .snapshot
+        .operations
+        .values()
+        .filter(|launch| launch.is_launch() && launch.is_open() && launch.is_stored());
+    for launch in open.filter(|_| fleet.pace == Pace::Live) {
+        let objection = fleet
+            .pool(&launch.spec.pool)
+            .map_or_else(|| Some(fleet.why_no_pool(&launch.spec.pool)), |pool| pool.hands_off.clone());
+        if let Some(objection) = objection {
+            draft.end(launch, Phase::Cancelled, objection, Vec::new());
+        }
+    }
+}
+
+fn configure_group(pool: &PoolView<'_>, draft: &mut Draft) {
+    let spec = &pool.template.group_spec;
+    let answered = pool.view.is_some_and(|view| view.error.is_none());
+    // A group is made only after the status says that it is new, or a restart would take it for an adopted one.
+    if answered && pool.size_is_recorded() && pool.group.is_none_or(|group| group.revision != spec.revision) {
+        let reason = Reason::new(Code::Reconciled, "new machines should match the pool's spec");
+        draft.act(Step::ConfigureGroup { pool: pool.name().clone(), spec: Box::new(spec.clone()) }, reason, Vec::new());
+    }
+}
+
+fn order(pool: &PoolView<'_>, nodes: u32, pods: &[&Pod], draft: &mut Draft) {
+    let (from, to, (least, most)) = (pool.target, pool.target + nodes, pool.bounds());
+    let reason = match (pods.len(), pool.spec.sizing) {
+        (0, Sizing::Autoscaled { min, .. }) if min == least => {
+            Reason::new(Code::BelowMinimum, format!("to reach its minSize of {min}"))
+        }
+        (0, _) => Reason::new(Code::BelowSize, format!("to reach its size of {least}")),
+        (count, _) => Reason::new(Code::PendingPods, format!("for {}", counted(count, "pending pod"))),
+    };
+    let sample = pods.iter().take(Operation::MAX_PODS).map(|pod| pod.key.to_string()).collect();
+    let spec = OperationSpec {
+        from: Some(from),
+        to: Some(to),
+        pods: sample,
+        ..draft.spec(OperationType::Launch, pool.pool, &reason)
+    };
+    let status = draft.status(
+        Phase::Ordering,
+        Reason::new(Code::WaitingForProvider, "placing the order"),
+        Some(draft.now + ORDER_DEADLINE),
+    );
+    let event =
+        Reason::new(reason.code, format!("pod triggered scale-up: [{{{} {from}->{to} (max: {most})}}]", pool.name()));
+    let notices =
+        pods.iter().take(PODS_TOLD).map(|pod| Notice::new(pod.reference(), &pod.uid, "TriggeredScaleUp", &event));
+    draft.start(spec, status, notices.collect());
+    let (node_type, zone) = (pool.spec.node_type.clone(), pool.spec.zone.clone());
+    draft.plan.launches.push(Launch {
+        pool: pool.name().clone(),
+        from,
+        nodes,
+        node_type,
+        zone,
+        hourly_price: pool.template.price,
+        reason,
+    });
+}
+
+fn fail(pool: &PoolView<'_>, launch: &Operation, event: &'static str, reason: Reason, draft: &mut Draft) {
+    let notice = pool.notice(event, &reason).warning();
+    draft.end(launch, Phase::Failed, reason, vec![notice]);
+}
+
+fn follow_launches(fleet: &Fleet<'_>, world: &World<'_>, pool: &PoolView<'_>, draft: &mut Draft) {
+    if let Some(launch) = pool.ordering() {
+        if launch.is_stored() {
+            place_order(fleet, pool, launch, draft);
+        }
+        return;
+    }
+    let Some(group) = pool.group else { return };
+    let members = || pool.members.iter().map(|&at| &fleet.members[at]);
+    let unusable =
+        members().filter(|member| matches!(member.standing, Standing::Arriving(_) | Standing::NeverUsable(_)));
+    let arriving: Vec<&Operation> =
+        pool.launches.iter().copied().filter(|launch| launch.status.phase == Phase::Arriving).collect();
+    let Some(oldest) = arriving.first() else { return withdraw_unfilled(fleet, pool, draft) };
+    let ours = || pool.strays.iter().filter(|machine| crate::scale_down::was_ordered_by(machine, oldest));
+    let failure =
+        ours().find_map(|machine| if let MachineState::Failed(error) = &machine.state { Some(error) } else { None });
+
+    // Machines are alike, so those still out are put down to the newest launches.
+    let mut outstanding = pool.expected + unusable.clone().count() as u32 + ours().count() as u32;
+    for (age, launch) in arriving.iter().rev().enumerate() {
+        if let Some(error) = failure.filter(|_| age == 0) {
+            fail(pool, launch, "ScaleUpFailed", Reason::new(error.fault.code(), &error.message), draft);
+        } else if outstanding == 0 {
+            judge(fleet, world, pool, launch, draft);
+        } else if draft.is_overdue(launch) {
+            let time = model::format_duration(fleet.settings.max_node_provision_time);
+            let late = counted(outstanding.min(launch.count()) as usize, "machine");
+            let reason = match unusable.clone().next().filter(|_| group.target as usize <= pool.members.len()) {
+                Some(member) => Reason::new(
+                    Code::NeverUsable,
+                    format!("node {} did not become usable within {time}", member.node.name),
+                ),
+                None => Reason::new(Code::NeverJoined, format!("{late} did not join within {time}")),
+            };
+            fail(pool, launch, "ScaleUpTimedOut", reason, draft);
+        }
+        outstanding = outstanding.saturating_sub(launch.count());
+    }
+}
+
+fn place_order(fleet: &Fleet<'_>, pool: &PoolView<'_>, launch: &Operation, draft: &mut Draft) {
+    let (from, to) = (launch.spec.from.unwrap_or(0), launch.spec.to.unwrap_or(0));
+    let Some(view) = pool.view.filter(|view| !view.busy) else { return };
+    let refusal =
+        view.refusal.as_ref().filter(|(operation, _)| operation.as_ref() == Some(&launch.name)).map(|(_, error)| error);
+    let target = pool.settled_group().map(|group| group.target);
+    let overdue = draft.is_overdue(launch);
+
+    if target.is_some_and(|target| target >= to) {
+        let placed = Reason::new(
+            launch.spec.cause,
+            format!("Scale-up: group {} size set to {to} instead of {from}, {}", pool.name(), launch.spec.message),
+        );
+        let waiting = Reason::new(Code::Arriving, format!("waiting for {}", counted(launch.count() as usize, "node")));
+        let status = draft.status(Phase::Arriving, waiting, Some(draft.now + fleet.settings.max_node_provision_time));
+        draft.update(launch, status, vec![pool.notice("ScaledUpGroup", &placed)]);
+    } else if let Some(error) =
+        refusal.or(view.error.as_ref()).filter(|error| overdue || error.fault != ProviderFault::Retry)
+    {
+        fail(pool, launch, "FailedToScaleUpGroup", Reason::new(error.fault.code(), &error.message), draft);
+    } else if view.error.is_some() {
+        // The order may have gone through. Only the provider can say, so wait for it.
+    } else if target == Some(from) && !overdue {
+        let step = Step::ResizeGroup { pool: pool.name().clone(), operation: Some(launch.name.clone()), from, to };
+        draft.act(step, Reason::new(launch.spec.cause, &launch.spec.message), Vec::new());
+    } else {
+        let reason = Reason::new(Code::Superseded, "the order is out of date, so it is planned afresh");
+        draft.end(launch, Phase::Cancelled, reason, Vec::new());
+    }
+}
+
+/// Checks the prediction behind a launch whose nodes have all arrived.
+fn judge(fleet: &Fleet<'_>, world: &World<'_>, pool: &PoolView<'_>, launch: &Operation, draft: &mut Draft) {
+    let pod = |name: &String| {
+        let (namespace, name) = name.split_once('/')?;
+        fleet.snapshot.pods.get(&model::Key::new(&namespace.into(), &name.into()))
+    };
+    let still_pending = launch.spec.pods.iter().filter_map(pod).find(|pod| pod.is_pending());
+    let mut new_nodes = pool
+        .members
+        .iter()
+        .filter(|&&at| fleet.members[at].node.meta.created >= launch.spec.started.whole_seconds())
+        .peekable();
+    let idle =
+        |&at: &usize| !world.promised[at] && fleet.members[at].pods.iter().all(|pod| pod.role != PodRole::Ordinary);
+    match still_pending.filter(|_| new_nodes.peek().is_some() && new_nodes.all(idle)) {
+        Some(pod) => {
+            let reason = Reason::new(
+                Code::HelpedNoPod,
+                format!("the new nodes are not as predicted: {} fits none of them", pod.key),
+            );
+            fail(pool, launch, "ScaleUpFailed", reason, draft);
+        }
+        None => draft.end(launch, Phase::Succeeded, Reason::new(Code::Done, "its nodes are usable"), Vec::new()),
+    }
+}
+
+/// Takes back the part of a failed order for which the provider never made a machine.
+fn withdraw_unfilled(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) {
+    let (Some(group), Some(last)) = (pool.settled_group(), pool.launches.last()) else { return };
+    let machines = group.machines.iter().filter(|machine| machine.state != MachineState::Deleting).count() as u32;
+    let to = machines.max(group.target.saturating_sub(last.count()));
+    // A list that lacks one of our nodes is partial, and proves nothing.
+    let complete = pool.members.iter().all(|&at| fleet.members[at].machine.is_some());
+    if last.status.phase == Phase::Failed
+        && to < group.target
+        && group.target <= last.spec.to.unwrap_or(0)
+        && complete
+        && fleet.halt.is_none()
+    {
+        let step = Step::ResizeGroup { pool: pool.name().clone(), operation: None, from: group.target, to };
+        draft.act(step, Reason::new(last.status.code, "withdrawing an order that was never filled"), Vec::new());
+    }
+}

@@ -1,0 +1,198 @@
+//! The labels, taints and state that each node should carry. They follow from its pool and the open operations,
+//! so a mark whose cause is gone is removed, whoever crashed when. Only marks that Poolwright made are touched.
+
+use std::collections::BTreeSet;
+
+use model::{Code, Effect, Kind, Labels, Node, NodeState, ObjectRef, PodRole, Reason, Taint, well_known};
+use scheduling::HostId;
+
+use crate::{
+    NodePatch, Notice, Pace, Step,
+    draft::Draft,
+    fleet::{Fleet, Member, PoolView, Standing},
+    scale_down::Allowance,
+};
+
+pub(crate) fn removing_taint() -> Taint {
+    Taint::new(well_known::REMOVING_TAINT, "", Effect::NoSchedule)
+}
+
+pub(crate) fn notice(node: &Node, event: &'static str, why: &Reason) -> Notice {
+    Notice::new(ObjectRef::cluster_scoped(Kind::Node, &node.name), &node.meta.uid, event, why)
+}
+
+fn set_taint(taints: &mut Vec<Taint>, taint: &Taint) {
+    match taints.iter_mut().find(|known| known.is(taint)) {
+        Some(known) => known.value = taint.value.clone(),
+        None => taints.push(taint.clone()),
+    }
+}
+
+/// Makes a node's labels and taints its pool's, taking away those that the pool once gave it and no longer has.
+pub(crate) fn apply_pool(node: &Node, pool: &PoolView<'_>, labels: &mut Labels, taints: &mut Vec<Taint>) {
+    if let Some(state) = &node.state {
+        labels.retain(|key, _| !state.labels.contains(key));
+        taints
+            .retain(|taint| !state.taints.contains(&taint.id()) || pool.spec.taints.iter().any(|kept| kept.is(taint)));
+    }
+    labels.overlay(&pool.spec.labels);
+    labels.insert(well_known::POOL_LABEL, pool.name().clone());
+    pool.spec.taints.iter().for_each(|taint| set_taint(taints, taint));
+}
+
+fn evicts(taint: &Taint, member: &Member<'_>) -> bool {
+    taint.effect == Effect::NoExecute
+        && member.pods.iter().any(|pod| pod.role != PodRole::Mirror && !pod.shape.filter.tolerates(taint))
+}
+
+/// Whether a taint of ours is driving pods off the node.
+pub(crate) fn is_evicting_by_taint(member: &Member<'_>) -> bool {
+    let node = member.node;
+    node.state.as_ref().is_some_and(|state| {
+        node.taints.iter().any(|taint| state.taints.contains(&taint.id()) && evicts(taint, member))
+    })
+}
+
+struct Marks {
+    labels: Labels,
+    taints: Vec<Taint>,
+    state: NodeState,
+}
+
+pub(crate) fn reconcile(fleet: &Fleet<'_>, unneeded: &BTreeSet<HostId>, allowance: &mut Allowance, draft: &mut Draft) {
+    for (host, member) in fleet.members.iter().enumerate().filter(|(_, member)| !member.node.state_unreadable) {
+        let node = member.node;
+        let pool = fleet.pool_of(member).filter(|pool| pool.hands_off.is_none());
+        let is_ours =
+            |taint: &Taint| taint.key == well_known::REMOVING_TAINT || taint.key == well_known::UNNEEDED_TAINT;
+        if pool.is_none() && node.state.is_none() && !node.taints.iter().any(is_ours) {
+            continue;
+        }
+        let state = node.state.clone().unwrap_or_else(|| NodeState {
+            version: NodeState::VERSION,
+            fingerprint: pool.map(|pool| pool.spec.fingerprint.clone()).unwrap_or_default(),
+            ..NodeState::default()
+        });
+        let mut marks = Marks { labels: node.labels.clone(), taints: node.taints.clone(), state };
+        if let Some(pool) = pool {
+            marks.follow_pool(fleet, member, pool, allowance);
+        }
+        if fleet.pace == Pace::Live {
+            // Until the provider has spoken, a machine that is being deleted looks like any other.
+            let in_doubt = node.has_taint(well_known::REMOVING_TAINT) && pool.is_some_and(|pool| pool.view.is_none());
+            let removing =
+                member.removal.is_some_and(|removal| removal.is_stored()) || member.machine_is_deleting() || in_doubt;
+            marks.follow_removal(member, pool, removing, unneeded.contains(&host), draft);
+        }
+        marks.write(node, fleet.pace, draft);
+        if let (Some(taint), Some(pool)) = (member.undeclared_taint, pool) {
+            draft.plan.notices.push(pool.notice("UndeclaredTaint", &undeclared_taint(taint)).warning());
+        }
+    }
+}
+
+pub(crate) fn undeclared_taint(taint: &Taint) -> Reason {
+    Reason::new(
+        Code::UndeclaredTaint,
+        format!("new nodes have the taint {taint}; add it to startupTaints if it is temporary, or else to taints"),
+    )
+}
+
+impl Marks {
+    fn follow_pool(&mut self, fleet: &Fleet<'_>, member: &Member<'_>, pool: &PoolView<'_>, allowance: &mut Allowance) {
+        let node = member.node;
+        apply_pool(node, pool, &mut self.labels, &mut self.taints);
+        // A NoExecute taint evicts past every PDB, so it goes on only as fast as the budget allows.
+        let is_new = |taint: &Taint| evicts(taint, member) && !node.taints.contains(taint);
+        if fleet.pace == Pace::Live && self.taints.iter().any(is_new) {
+            if fleet.halt.is_none() && allowance.refusal(member, Code::Reconciled).is_none() {
+                allowance.take(member, Code::Reconciled);
+            } else {
+                let withheld: Vec<Taint> = self.taints.extract_if(.., |taint| is_new(taint)).collect();
+                self.taints
+                    .extend(node.taints.iter().filter(|old| withheld.iter().any(|taint| taint.is(old))).cloned());
+            }
+        }
+        self.state.labels = pool.spec.labels.iter().map(|(key, _)| key.clone()).collect();
+        self.state.taints = pool
+            .spec
+            .taints
+            .iter()
+            .filter(|taint| self.taints.iter().any(|set| set.is(taint)))
+            .map(Taint::id)
+            .collect();
+        self.state.arrived |= matches!(member.standing, Standing::Usable | Standing::Unready);
+    }
+
+    fn follow_removal(
+        &mut self,
+        member: &Member<'_>,
+        pool: Option<&PoolView<'_>>,
+        removing: bool,
+        unneeded: bool,
+        draft: &Draft,
+    ) {
+        let node = member.node;
+        // A taint that someone took off must be seen again before the drain goes on.
+        let since = self.state.removing_since.filter(|since| {
+            node.has_taint(well_known::REMOVING_TAINT)
+                && member.removal.is_none_or(|removal| *since >= removal.spec.started)
+        });
+        self.state.removing_since = removing.then(|| since.unwrap_or(draft.now));
+        self.state.unneeded_since = unneeded.then(|| self.state.unneeded_since.unwrap_or(draft.now));
+        for (taint, wanted) in [
+            (removing_taint(), removing),
+            (Taint::new(well_known::UNNEEDED_TAINT, "", Effect::PreferNoSchedule), unneeded),
+        ] {
+            match wanted {
+                true => set_taint(&mut self.taints, &taint),
+                false => self.taints.retain(|known| known.key != taint.key),
+            }
+        }
+        let key = model::Symbol::from(well_known::EXCLUDE_FROM_LOAD_BALANCERS);
+        if pool.is_some_and(|pool| pool.spec.labels.value(&key).is_some()) {
+            return;
+        }
+        let owned_for_removal =
+            node.state.as_ref().is_some_and(|state| state.labels.contains(&key) && state.removing_since.is_some());
+        if owned_for_removal {
+            self.labels.retain(|known, _| *known != key);
+            self.state.labels.retain(|known| *known != key);
+        }
+        if removing && self.labels.value(&key).is_none() {
+            self.labels.insert(key.clone(), "true");
+            self.state.labels.push(key);
+        }
+    }
+
+    fn write(self, node: &Node, pace: Pace, draft: &mut Draft) {
+        let set = self
+            .labels
+            .iter()
+            .filter(|(key, value)| node.labels.value(key) != Some(value))
+            .map(|(key, value)| (key.clone(), Some(value.clone())));
+        let unset =
+            node.labels.iter().filter(|(key, _)| self.labels.value(key).is_none()).map(|(key, _)| (key.clone(), None));
+        let labels: Vec<_> = set.chain(unset).collect();
+        let added =
+            self.taints.iter().filter(|taint| !node.taints.contains(taint)).map(|taint| format!("add taint {taint}"));
+        let removed = node
+            .taints
+            .iter()
+            .filter(|taint| !self.taints.iter().any(|kept| kept.is(taint)))
+            .map(|taint| format!("remove taint {taint}"));
+        let mut changes: Vec<String> = added.chain(removed).collect();
+        let taints = (!changes.is_empty()).then_some(self.taints);
+        changes.extend(labels.iter().map(|(key, value)| {
+            value.as_ref().map_or(format!("remove label {key}"), |value| format!("set label {key}={value}"))
+        }));
+        if changes.is_empty() && pace == Pace::Live && node.state.as_ref() != Some(&self.state) {
+            changes.push("record its state".into());
+        }
+        if !changes.is_empty() {
+            let patch =
+                NodePatch { node: node.name.clone(), meta: node.meta.clone(), labels, taints, state: self.state };
+            draft.act(Step::PatchNode(Box::new(patch)), Reason::new(Code::Reconciled, changes.join(", ")), Vec::new());
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Which nodes are worth trying to remove, and in what order.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use model::{Code, Pod, PodRole, Reason, Resources, Sizing, Symbol, counted, well_known};
+use scheduling::HostId;
+
+use super::blockers;
+use crate::{
+    Pace,
+    budgets::{Budgets, is_going},
+    draft::Draft,
+    fleet::{Fleet, Member, PoolView, Standing},
+};
+
+pub(super) struct Candidate<'a> {
+    pub host: HostId,
+    pub pool: usize,
+    /// Those that would be evicted or waited for.
+    pub pods: Vec<&'a Pod>,
+    utilisation: f64,
+    /// Why it may go to save money, or why not. It may still go because its pool is too large.
+    pub saving: Result<Reason, Reason>,
+}
+
+/// Why a pool of `staying` nodes must shrink, if it must.
+pub(super) fn surplus(fleet: &Fleet<'_>, pool: &PoolView<'_>, staying: u32) -> Option<Reason> {
+    let most = pool.bounds().1;
+    match pool.spec.sizing {
+        _ if staying <= most => None,
+        Sizing::Fixed => Some(Reason::new(Code::AboveSize, format!("the pool is above its size of {most}"))),
+        Sizing::Autoscaled { .. } if fleet.settings.scale_down_disabled => None,
+        Sizing::Autoscaled { .. } => {
+            Some(Reason::new(Code::AboveMaximum, format!("the pool is above its maxSize of {most}")))
+        }
+    }
+}
+
+/// What keeps a node whatever is on it.
+pub(crate) fn veto(fleet: &Fleet<'_>, member: &Member<'_>) -> Option<Reason> {
+    let node = member.node;
+    let Some(pool) = fleet.pool_of(member) else {
+        let named = node.labels.get(well_known::POOL_LABEL).map(|name| fleet.why_no_pool(name));
+        return Some(named.unwrap_or_else(|| Reason::new(Code::NotInAPool, "it belongs to no pool")));
+    };
+    let own = [
+        (node.scale_down_disabled, Code::ScaleDownDisabledAnnotation, "it is marked scale-down-disabled"),
+        (
+            node.state_unreadable,
+            Code::StateUnreadable,
+            "its poolwright.dev/state annotation cannot be read; remove that, or upgrade",
+        ),
+    ];
+    let own = own.into_iter().find(|(holds, ..)| *holds).map(|(_, code, message)| Reason::new(code, message));
+    let unmatched = || {
+        (fleet.pace == Pace::Live && member.machine.is_none())
+            .then(|| Reason::new(Code::NoMachine, "its providerID matches no machine of the group"))
+    };
+    own.or_else(|| pool.removal_veto(fleet.pace)).or_else(unmatched)
+}
+
+pub(super) fn assess<'a>(
+    fleet: &Fleet<'a>,
+    budgets: &Budgets<'a>,
+    host: HostId,
+    draft: &mut Draft,
+) -> Result<Candidate<'a>, Reason> {
+    let member = &fleet.members[host];
+    match &member.standing {
+        Standing::Leaving => return Err(Reason::new(Code::Leaving, "it is being removed already")),
+        Standing::Arriving(reason) => return Err(reason.clone()),
+        _ => veto(fleet, member).map_or(Ok(()), Err)?,
+    }
+    let (at, pool) = member
+        .pool
+        .map(|at| (at, &fleet.pools[at]))
+        .ok_or_else(|| Reason::new(Code::NotInAPool, "it belongs to no pool"))?;
+    let now = draft.now;
+    let holding = || member.pods.iter().copied().filter(|pod| blockers::holds_node(pod, now));
+    let pods: Vec<&Pod> = holding().filter(|pod| !is_going(fleet.snapshot, pod)).collect();
+    for time in member.pods.iter().filter_map(|pod| blockers::given_up_at(pod)) {
+        draft.reached(time);
+    }
+    let (resource, utilisation) = utilisation(fleet, member, now);
+    let saving = saving(fleet, member, pool, pods.len(), resource, utilisation);
+    if !matches!(member.standing, Standing::NeverUsable(_)) && surplus(fleet, pool, pool.staying()).is_none() {
+        saving.clone()?;
+    }
+    // Nothing can be evicted from a dead node, and it is not known to be off.
+    if !member.node.ready && holding().next().is_some() {
+        return Err(Reason::new(Code::NotReady, "it is not Ready, and pods may still be running on it"));
+    }
+    let failed_lately = |draft: &mut Draft| fleet.history.recent_failure(&member.machine?.id, draft);
+    let obstacle = blockers::of_node(fleet, budgets, member, draft)
+        .or_else(|| pods.iter().find_map(|pod| budgets.blocks(pod)))
+        .or_else(|| fleet.halt.clone())
+        .or_else(|| failed_lately(draft));
+    obstacle.map_or(Ok(Candidate { host, pool: at, pods, utilisation, saving }), Err)
+}
+
+fn saving(
+    fleet: &Fleet<'_>,
+    member: &Member<'_>,
+    pool: &PoolView<'_>,
+    pods: usize,
+    resource: &str,
+    utilisation: f64,
+) -> Result<Reason, Reason> {
+    let settings = fleet.settings;
+    let threshold = if resource == well_known::GPU {
+        settings.scale_down_gpu_utilization_threshold
+    } else {
+        settings.scale_down_utilization_threshold
+    };
+    let requested = || format!("{:.0}% of its {resource} is requested", utilisation * 100.0);
+    if pool.spec.sizing == Sizing::Fixed {
+        Err(Reason::new(
+            Code::AtSize,
+            format!("autoscaling is off, and the pool is held at {}", counted(pool.bounds().1 as usize, "node")),
+        ))
+    } else if settings.scale_down_disabled {
+        Err(Reason::new(Code::ScaleDownDisabled, "scaleDownDisabled is on"))
+    } else if member.standing == Standing::Unready {
+        Ok(Reason::new(Code::Unready, "it is not Ready, and no pod needs it"))
+    } else if utilisation > threshold {
+        Err(Reason::new(Code::Utilized, requested()))
+    } else if pods == 0 {
+        Ok(Reason::new(Code::Empty, "no pod needs it"))
+    } else {
+        Ok(Reason::new(Code::Underutilized, format!("{}, and its pods fit elsewhere", requested())))
+    }
+}
+
+/// The scarcest resource, and the share of it that pods request. A node with GPUs is judged by them alone.
+fn utilisation(fleet: &Fleet<'_>, member: &Member<'_>, now: model::Time) -> (&'static str, f64) {
+    let (mut used, mut room) = (Resources::default(), member.node.allocatable.clone());
+    for pod in member.pods.iter().filter(|pod| blockers::given_up_at(pod).is_none_or(|time| now < time)) {
+        match pod.role {
+            PodRole::Daemon if fleet.settings.ignore_daemon_sets_utilization => room.add(&pod.shape.requests, -1),
+            _ if fleet.is_expendable(pod) => {}
+            _ => used.add(&pod.shape.requests, 1),
+        }
+    }
+    let share = |resource: &'static str| (resource, used.get(resource) as f64 / room.get(resource).max(1) as f64);
+    if room.get(well_known::GPU) > 0 {
+        return share(well_known::GPU);
+    }
+    let (cpu, memory) = (share("cpu"), share("memory"));
+    if memory.1 > cpu.1 { memory } else { cpu }
+}
+
+/// Broken nodes first, then those whose timer runs, then empty ones. Within each, from the zone with the most nodes.
+pub(super) fn in_order<'a>(fleet: &Fleet<'a>, mut candidates: Vec<Candidate<'a>>) -> Vec<Candidate<'a>> {
+    let tier = |candidate: &Candidate<'_>| {
+        let member = &fleet.members[candidate.host];
+        (member.standing == Standing::Usable, member.node.unneeded_since().is_none(), !candidate.pods.is_empty())
+    };
+    candidates.sort_by(|a, b| tier(a).cmp(&tier(b)).then(a.utilisation.total_cmp(&b.utilisation)));
+    let count = candidates.len();
+    let mut zones: BTreeMap<Option<&Symbol>, (usize, VecDeque<Candidate<'a>>)> = BTreeMap::new();
+    for member in fleet.members.iter().filter(|member| member.pool.is_some() && member.standing != Standing::Leaving) {
+        zones.entry(member.node.zone()).or_default().0 += 1;
+    }
+    for candidate in candidates {
+        zones.entry(fleet.members[candidate.host].node.zone()).or_default().1.push_back(candidate);
+    }
+    let next = || {
+        let rank = |(nodes, queue): &(usize, VecDeque<Candidate<'_>>)| {
+            queue.front().map(|first| (tier(first), std::cmp::Reverse(*nodes), first.utilisation.to_bits()))
+        };
+        let (nodes, queue) = zones.values_mut().filter(|zone| !zone.1.is_empty()).min_by_key(|zone| rank(zone))?;
+        *nodes = nodes.saturating_sub(1);
+        queue.pop_front()
+    };
+    std::iter::from_fn(next).take(count).collect()
+}

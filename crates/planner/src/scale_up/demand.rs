@@ -1,0 +1,120 @@
+//! The pending pods that may cause a scale-up, in batches of pods that the scheduler cannot tell apart.
+
+use std::cell::LazyCell;
+
+use model::{Code, Key, Pod, PodRole, Reason, Shape, Time, Unmodelled, well_known};
+use rustc_hash::FxHashMap;
+use scheduling::{Cluster, Occupant};
+
+use crate::{Pace, draft::Draft, fleet::Fleet};
+
+/// How long the scheduler gets to say whether it will preempt for a pod.
+const VERDICT_WAIT: std::time::Duration = std::time::Duration::from_secs(30);
+
+pub(super) struct Batch<'a> {
+    pub occupant: Occupant,
+    pub pods: Vec<&'a Pod>,
+    /// The first so many of `pods` have a place.
+    pub placed: usize,
+    pub oldest: Time,
+    /// By pool: whether one would fit on its empty node, leaving spread and pod affinity aside.
+    pub hostable: Vec<bool>,
+    /// What one costs on the pool that suits it best.
+    pub value: f64,
+    /// No host before this one has room for it.
+    pub cursor: usize,
+}
+
+impl<'a> Batch<'a> {
+    pub fn shape(&self) -> &'a Shape {
+        &self.pods[0].shape
+    }
+
+    pub fn left(&self) -> usize {
+        self.pods.len() - self.placed
+    }
+
+    pub fn spreads_over_zones(&self) -> bool {
+        self.shape().spreads.iter().any(|spread| spread.topology_key != well_known::HOSTNAME)
+    }
+
+    /// Whether a zone spread is all that ties it to other pods.
+    pub fn only_spreads_over_zones(&self) -> bool {
+        let shape = self.shape();
+        self.spreads_over_zones()
+            && shape.affinity.is_empty()
+            && shape.anti_affinity.is_empty()
+            && shape.spreads.iter().all(|spread| !spread.hard || spread.topology_key != well_known::HOSTNAME)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Demand<'a> {
+    pub batches: Vec<Batch<'a>>,
+    /// They take room that is left over, and buy none.
+    pub expendable: Vec<Batch<'a>>,
+}
+
+pub(super) fn gather<'a>(fleet: &Fleet<'a>, cluster: &mut Cluster<'a>, draft: &mut Draft) -> Demand<'a> {
+    let running = || fleet.members.iter().flat_map(|member| &member.pods);
+    let lowest_priority = LazyCell::new(|| running().map(|pod| pod.shape.priority).min().unwrap_or(i32::MAX));
+    let mut demand = Demand::default();
+    let mut batch_of: FxHashMap<&Shape, usize> = FxHashMap::default();
+    let mut excluded: Vec<(Vec<Key>, Reason)> = Vec::new();
+
+    for pod in fleet.snapshot.pods.values().filter(|pod| pod.is_pending() && pod.role == PodRole::Ordinary) {
+        if let Some((code, message)) = exclusion(fleet, pod, || *lowest_priority, draft) {
+            match excluded.iter_mut().find(|(_, reason)| reason.message == message) {
+                Some((pods, _)) => pods.push(pod.key.clone()),
+                None => excluded.push((vec![pod.key.clone()], Reason::new(code, message))),
+            }
+            continue;
+        }
+        let batches = if fleet.is_expendable(pod) { &mut demand.expendable } else { &mut demand.batches };
+        let at =
+            if pod.claims.is_empty() { *batch_of.entry(&pod.shape).or_insert(batches.len()) } else { batches.len() };
+        if at == batches.len() {
+            let occupant = cluster.occupant(pod);
+            batches.push(Batch {
+                occupant,
+                pods: Vec::new(),
+                placed: 0,
+                oldest: pod.created,
+                hostable: Vec::new(),
+                value: 0.0,
+                cursor: 0,
+            });
+        }
+        batches[at].pods.push(pod);
+        batches[at].oldest = batches[at].oldest.min(pod.created);
+    }
+    draft.plan.unplaceable.extend(excluded);
+    demand
+}
+
+fn exclusion(
+    fleet: &Fleet<'_>,
+    pod: &Pod,
+    lowest_priority: impl Fn() -> i32,
+    draft: &mut Draft,
+) -> Option<(Code, &'static str)> {
+    if pod.gated {
+        return Some((Code::SchedulingGated, "it has a scheduling gate"));
+    }
+    if pod.nominated_node.as_ref().is_some_and(|node| fleet.member_index.contains_key(node)) {
+        return Some((Code::WaitingForPreemption, "the scheduler is preempting other pods for it"));
+    }
+    if pod.shape.unmodelled == Some(Unmodelled::ResourceClaims) {
+        return Some((Code::NotModelled, "it uses DRA resource claims, so no node is known to help it"));
+    }
+    if fleet.pace == Pace::Preview {
+        return None;
+    }
+    let delay = pod.scale_up_delay.max(fleet.settings.new_pod_scale_up_delay);
+    if !delay.is_zero() && !draft.reached(pod.created + delay) {
+        return Some((Code::ScaleUpDelayed, "it is younger than its scale-up delay"));
+    }
+    let may_preempt = !pod.unschedulable && !pod.shape.never_preempts && pod.shape.priority > lowest_priority();
+    (may_preempt && !draft.reached(pod.created + VERDICT_WAIT))
+        .then_some((Code::WaitingForPreemption, "the scheduler may yet preempt other pods for it"))
+}

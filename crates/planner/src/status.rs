@@ -1,0 +1,181 @@
+//! What the plan costs, and what the pools and the Autoscaler say about themselves.
+
+use model::{AutoscalerStatus, Code, Condition, Kind, ObjectRef, Pool, PoolStatus, Reason, Sizing, counted};
+
+use crate::{
+    Cost, Notice, Pace, Step,
+    draft::Draft,
+    fleet::{Fleet, PoolView, Standing, invalid_settings},
+    marks, scale_down,
+};
+
+pub(crate) fn report(fleet: &Fleet<'_>, draft: &mut Draft) {
+    draft.plan.cost = cost(fleet, draft);
+    if fleet.pace == Pace::Preview {
+        return;
+    }
+    for pool in fleet.snapshot.pools.values() {
+        let status = match fleet.pool(&pool.name) {
+            Some(view) => pool_status(fleet, view, draft),
+            None => Some(frozen_status(fleet, pool, draft)),
+        };
+        if let Some(status) = status.filter(|status| *status != pool.status) {
+            let step =
+                Step::WritePoolStatus { pool: pool.name.clone(), meta: pool.meta.clone(), status: Box::new(status) };
+            draft.act(step, Reason::new(Code::Reconciled, "its status has changed"), Vec::new());
+        }
+    }
+    report_cluster(fleet, draft);
+}
+
+fn cost(fleet: &Fleet<'_>, draft: &Draft) -> Cost {
+    let (totals, plan) = (fleet.totals(), &draft.plan);
+    let added = plan.launches.iter().filter_map(|launch| Some(launch.hourly_price? * launch.nodes.into()));
+    let leaving = fleet.members.iter().filter(|member| member.standing == Standing::Leaving).map(|member| member.price);
+    let removed =
+        leaving.chain(plan.removals.iter().map(|removal| removal.hourly_price)).flatten().map(|price| price * -1);
+    let unpriced_launches: u32 =
+        plan.launches.iter().filter(|launch| launch.hourly_price.is_none()).map(|launch| launch.nodes).sum();
+    Cost {
+        before: totals.cost,
+        after: totals.cost + added.chain(removed).sum(),
+        currency: fleet.settings.currency.clone(),
+        unpriced_nodes: totals.unpriced + unpriced_launches,
+    }
+}
+
+fn healthy(message: impl Into<String>) -> Reason {
+    Reason::new(Code::Healthy, message)
+}
+
+/// Everything else is kept, so that the pool carries on where it was once it is mended.
+fn frozen_status(fleet: &Fleet<'_>, pool: &Pool, draft: &mut Draft) -> PoolStatus {
+    let reason = fleet.why_no_pool(&pool.name);
+    let object = ObjectRef::cluster_scoped(Kind::NodePool, &pool.name);
+    draft.plan.notices.push(Notice::new(object, &pool.meta.uid, "InvalidSpec", &reason).warning());
+    let conditions = vec![Condition::new("Ready", false, &reason, &pool.status.conditions, draft.now)];
+    PoolStatus { observed_generation: pool.meta.generation, conditions, ..pool.status.clone() }
+}
+
+/// `None` while the provider has yet to give its first answer.
+fn pool_status(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) -> Option<PoolStatus> {
+    if pool.view.is_none() && pool.hands_off.is_none() {
+        return None;
+    }
+    let members = || pool.members.iter().map(|&at| &fleet.members[at]);
+    let count = |standing: fn(&Standing) -> bool| members().filter(|member| standing(&member.standing)).count() as u32;
+    let (unmatched, alarm) = scale_down::unmatched(fleet, pool, draft.now);
+    draft.plan.notices.extend(alarm.iter().map(|alarm| pool.notice("MachinesUnmatched", alarm).warning()));
+
+    let observed = pool.hands_off.as_ref().filter(|reason| reason.code == Code::PoolObserveOnly);
+    let broken = pool.hands_off.as_ref().filter(|_| observed.is_none()).or(pool.outage.as_ref());
+    let working = observed.cloned().unwrap_or_else(|| healthy(size_policy(pool)));
+    let growth =
+        pool.hands_off.clone().or(pool.outage.clone()).or(pool.failures.backoff.clone()).or_else(|| no_room(pool));
+    let warning = alarm.or_else(|| warning(fleet, pool, draft));
+    let conditions = [
+        ("Ready", broken.is_none(), broken.cloned().unwrap_or(working)),
+        ("CanGrow", growth.is_none(), growth.unwrap_or_else(|| healthy(""))),
+        ("NeedsAttention", warning.is_some(), warning.unwrap_or_else(|| healthy(""))),
+    ];
+    let previous = &pool.pool.status;
+    let ordered = pool.template.price.map(|price| price * pool.without_node.into());
+    Some(PoolStatus {
+        observed_generation: pool.pool.meta.generation,
+        target: if pool.group.is_none() && pool.outage.is_some() { previous.target } else { pool.target },
+        nodes: pool.members.len() as u32,
+        usable: count(|standing| *standing == Standing::Usable),
+        arriving: count(|standing| matches!(standing, Standing::Arriving(_))) + pool.expected,
+        leaving: count(|standing| *standing == Standing::Leaving),
+        hourly_cost: members().map(|member| member.price).chain([ordered]).sum(),
+        conditions: conditions
+            .iter()
+            .map(|(kind, holds, reason)| Condition::new(kind, *holds, reason, &previous.conditions, draft.now))
+            .collect(),
+        held_size: pool.held.clone(),
+        learned: pool.learned.clone(),
+        unmatched,
+    })
+}
+
+fn size_policy(pool: &PoolView<'_>) -> String {
+    let (least, most) = pool.bounds();
+    match (pool.spec.sizing, pool.spec.size) {
+        (Sizing::Autoscaled { min, .. }, _) => format!("autoscaling from {min} to {most} nodes"),
+        (Sizing::Fixed, Some(size)) if size != least => {
+            format!("held at {} until spec.size is next changed", counted(least as usize, "node"))
+        }
+        (Sizing::Fixed, _) => format!("held at {}", counted(least as usize, "node")),
+    }
+}
+
+fn no_room(pool: &PoolView<'_>) -> Option<Reason> {
+    match pool.spec.sizing {
+        Sizing::Fixed => Some(Reason::new(Code::PoolNotAutoscaled, "autoscaling is off")),
+        Sizing::Autoscaled { max, .. } if pool.target >= max => {
+            Some(Reason::new(Code::PoolAtMaximum, format!("at its maxSize of {max}")))
+        }
+        _ if !pool.template.is_known() => {
+            Some(Reason::new(Code::NodeShapeUnknown, "the size of its nodes is not known; set spec.allocatable"))
+        }
+        _ if pool.failures.tripped => Some(Reason::new(Code::HelpedNoPod, "its last launches helped no pod")),
+        Sizing::Autoscaled { .. } => None,
+    }
+}
+
+fn warning(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &Draft) -> Option<Reason> {
+    let mut members = pool.members.iter().map(|&at| &fleet.members[at]);
+    let too_large = pool.hands_off.is_none() && pool.leaving == 0 && pool.staying() > pool.bounds().1;
+    let stuck = || {
+        let (node, reason) = draft.plan.kept.iter().find(|(node, _)| {
+            fleet.pool_of(&fleet.members[fleet.member_index[node]]).is_some_and(|own| own.name() == pool.name())
+        })?;
+        Some(Reason::new(
+            reason.code,
+            format!("it cannot shrink to {}; node {node} stays because {}", pool.bounds().1, reason.message),
+        ))
+    };
+    let shrinking = draft.plan.removals.iter().any(|removal| removal.pool == *pool.name());
+    let inactive = &pool.spec.inactive_fields;
+    (too_large && !shrinking)
+        .then(stuck)
+        .flatten()
+        .or_else(|| members.find_map(|member| member.undeclared_taint).map(marks::undeclared_taint))
+        .or_else(|| {
+            (!inactive.is_empty()).then(|| {
+                Reason::new(Code::InactiveFields, format!("this version does not act on {}", inactive.join(", ")))
+            })
+        })
+}
+
+fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {
+    if let Some(halt) = fleet.halt.as_ref().filter(|halt| halt.code == Code::MassFailure) {
+        let event = Reason::new(halt.code, format!("no node is removed: {}", halt.message));
+        draft.plan.notices.extend(fleet.pools.iter().map(|pool| pool.notice("ClusterUnhealthy", &event).warning()));
+    }
+    let Some(autoscaler) = &fleet.snapshot.autoscaler else { return };
+    let (totals, invalid, previous) = (fleet.totals(), invalid_settings(fleet.snapshot), &autoscaler.status.conditions);
+    let valid = match fleet.settings.consolidation {
+        true => Reason::new(Code::InactiveFields, "this version does not act on consolidation"),
+        false => healthy(""),
+    };
+    let status = AutoscalerStatus {
+        observed_generation: autoscaler.meta.generation,
+        nodes: totals.nodes,
+        hourly_cost: totals.cost,
+        conditions: vec![
+            Condition::new("Ready", invalid.is_none(), &invalid.unwrap_or(valid), previous, draft.now),
+            Condition::new(
+                "CanDisrupt",
+                fleet.halt.is_none(),
+                &fleet.halt.clone().unwrap_or_else(|| healthy("")),
+                previous,
+                draft.now,
+            ),
+        ],
+    };
+    if status != autoscaler.status {
+        let step = Step::WriteAutoscalerStatus { meta: autoscaler.meta.clone(), status };
+        draft.act(step, Reason::new(Code::Reconciled, "its status has changed"), Vec::new());
+    }
+}

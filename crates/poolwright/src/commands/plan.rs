@@ -1,0 +1,240 @@
+//! `poolwright plan`.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use anyhow::{Result, anyhow};
+use model::{Code, Money, Reason, Snapshot, Symbol, catalogue, counted, some_of};
+use objects::Notes;
+use planner::{Pace, Plan, Step};
+use serde_json::{Value, json};
+
+use crate::{
+    Failed,
+    input::{self, Input},
+    terminal::{self, Format, Page},
+};
+
+const HOURS_A_MONTH: i64 = 730;
+/// Longer lists are cut short in text, and whole in JSON.
+const ENTRIES_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// The output format
+    #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    /// Exit with status 1 if the plan has this. Repeatable
+    #[arg(long, value_enum, value_name = "WHAT", value_delimiter = ',')]
+    fail_on: Vec<Finding>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Finding {
+    /// A node is removed, or gets a NoExecute taint
+    Disruption,
+    /// A pending pod stays without a node
+    Unplaceable,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let (snapshot, mut notes) = arguments.input.read()?;
+    let started = Instant::now();
+    let plan = planner::plan(&snapshot, super::now(), Pace::Preview);
+    let millis = started.elapsed().as_secs_f64() * 1000.0;
+    note_catalogue(&snapshot, &mut notes);
+    input::report(&notes);
+    match arguments.output {
+        Format::Text => page(&plan).print()?,
+        Format::Json => terminal::print_json(&document(&plan, &notes, millis))?,
+    }
+    let failure = match () {
+        () if arguments.fail_on.contains(&Finding::Disruption) && disrupts(&plan, &snapshot) => {
+            "the plan disrupts nodes"
+        }
+        () if arguments.fail_on.contains(&Finding::Unplaceable) && !plan.unplaceable.is_empty() => {
+            "some pods stay without a node"
+        }
+        () => return Ok(()),
+    };
+    Err(Failed(anyhow!("{failure} (--fail-on)")).into())
+}
+
+fn disrupts(plan: &Plan, snapshot: &Snapshot) -> bool {
+    let evicts_by_taint = |step: &Step| {
+        let Step::PatchNode(patch) = step else { return false };
+        patch.taints.iter().flatten().any(|taint| {
+            taint.effect == model::Effect::NoExecute && !snapshot.nodes[&patch.node].taints.contains(taint)
+        })
+    };
+    !plan.removals.is_empty() || plan.actions.iter().any(|action| evicts_by_taint(&action.step))
+}
+
+fn note_catalogue(snapshot: &Snapshot, notes: &mut Notes) {
+    let settings = snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
+    let own_types = settings.map_or(&[][..], |settings| &settings.node_types);
+    for (pool, spec) in snapshot.pools.values().filter_map(|pool| Some((pool, pool.spec.as_ref().ok()?))) {
+        let Some(name) = spec.node_type.as_ref().filter(|name| catalogue::find(name, own_types).is_some()) else {
+            continue;
+        };
+        let own_price = own_types.iter().any(|own| catalogue::same_type(&own.name, name) && own.hourly_price.is_some());
+        if spec.hourly_price.is_none() && !own_price && catalogue::find(name, &[]).is_some() {
+            notes.assume(format!("prices are {}, in EUR", catalogue::SOURCE));
+        }
+        if spec.allocatable.cpu == 0 && pool.status.learned.is_none() && snapshot.nodes.is_empty() {
+            notes.assume("what a node offers to pods is estimated from its type");
+        }
+    }
+}
+
+fn document(plan: &Plan, notes: &Notes, millis: f64) -> Value {
+    let price = |price: Option<Money>| price.map(Money::as_f64);
+    let scale_up = plan.launches.iter().map(|launch| {
+        json!({
+            "pool": launch.pool, "nodes": launch.nodes, "from": launch.from, "nodeType": launch.node_type, "zone": launch.zone,
+            "hourlyPrice": price(launch.hourly_price), "code": launch.reason.code, "message": launch.reason.message,
+        })
+    });
+    let remove = plan.removals.iter().map(|removal| {
+        json!({
+            "node": removal.node, "pool": removal.pool, "hourlyPrice": price(removal.hourly_price), "evictions": removal.evictions,
+            "outages": removal.outages.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "code": removal.reason.code, "message": removal.reason.message,
+        })
+    });
+    let actions = plan.actions.iter().map(|action| {
+        let (name, object, what) = operator::describe(&action.step);
+        json!({"action": name, "object": object.to_string(), "code": action.reason.code, "message": format!("{what}: {}", action.reason.message)})
+    });
+    let keep =
+        plan.kept.iter().map(|(node, reason)| json!({"node": node, "code": reason.code, "message": reason.message}));
+    let unplaceable = plan.unplaceable.iter().flat_map(|(pods, reason)| {
+        pods.iter().map(|pod| json!({"pod": pod.to_string(), "code": reason.code, "message": reason.message}))
+    });
+    let cost = &plan.cost;
+    json!({
+        "scaleUp": scale_up.collect::<Vec<_>>(),
+        "remove": remove.collect::<Vec<_>>(),
+        "actions": actions.collect::<Vec<_>>(),
+        "keep": keep.collect::<Vec<_>>(),
+        "unplaceable": unplaceable.collect::<Vec<_>>(),
+        "placedPods": plan.placed_pods,
+        "hourlyCost": {"before": cost.before.as_f64(), "after": cost.after.as_f64(), "currency": cost.currency, "unpricedNodes": cost.unpriced_nodes},
+        "planMillis": millis,
+        "input": notes,
+    })
+}
+
+fn entries(page: &mut Page, entries: impl ExactSizeIterator<Item = (String, String)>) {
+    let hidden = entries.len().saturating_sub(ENTRIES_SHOWN);
+    for (subject, detail) in entries.take(ENTRIES_SHOWN) {
+        page.paragraph(2, &subject);
+        page.paragraph(4, &detail);
+    }
+    if hidden > 0 {
+        page.paragraph(2, &format!("and {hidden} more; -o json lists them all"));
+    }
+}
+
+fn page(plan: &Plan) -> Page {
+    let mut page = Page::default();
+    let updates: Vec<_> = plan
+        .actions
+        .iter()
+        .filter_map(|action| if let Step::PatchNode(patch) = &action.step { Some((patch, action)) } else { None })
+        .collect();
+    if plan.launches.is_empty() && plan.removals.is_empty() {
+        page.heading("No node would be added or removed.");
+    }
+    if !plan.launches.is_empty() {
+        launches(&mut page, plan);
+    }
+    if !plan.removals.is_empty() {
+        page.heading(&format!("Remove {}", counted(plan.removals.len(), "node")));
+        entries(
+            &mut page,
+            plan.removals.iter().map(|removal| {
+                let outage = if removal.outages.is_empty() {
+                    String::new()
+                } else {
+                    format!(". Down while it moves, as the only replica: {}", some_of(&removal.outages, 5))
+                };
+                (
+                    format!("{} of {}, evicting {}", removal.node, removal.pool, counted(removal.evictions, "pod")),
+                    format!("{}{outage}", removal.reason),
+                )
+            }),
+        );
+    }
+    if !updates.is_empty() {
+        page.heading(&format!("Update {}", counted(updates.len(), "node")));
+        let mut alike: BTreeMap<&str, Vec<&Symbol>> = BTreeMap::new();
+        updates.iter().for_each(|(patch, action)| alike.entry(&action.reason.message).or_default().push(&patch.node));
+        entries(&mut page, alike.into_iter().map(|(change, nodes)| (some_of(&nodes, 3), change.into())));
+    }
+    if !plan.kept.is_empty() {
+        page.heading(&format!("Keep {}", counted(plan.kept.len(), "node")));
+        let mut alike: BTreeMap<Code, Vec<&(Symbol, Reason)>> = BTreeMap::new();
+        plan.kept.iter().for_each(|kept| alike.entry(kept.1.code).or_default().push(kept));
+        entries(
+            &mut page,
+            alike.into_values().map(|kept| {
+                let (nodes, (first, reason)) = (kept.iter().map(|(node, _)| node).collect::<Vec<_>>(), kept[0]);
+                let same = kept.iter().all(|(_, other)| other == reason);
+                (some_of(&nodes, 3), if same { reason.to_string() } else { format!("{first}, for one: {reason}") })
+            }),
+        );
+    }
+    if !plan.unplaceable.is_empty() {
+        page.heading(&format!(
+            "No node for {}",
+            counted(plan.unplaceable.iter().map(|(pods, _)| pods.len()).sum(), "pod")
+        ));
+        entries(&mut page, plan.unplaceable.iter().map(|(pods, reason)| (some_of(pods, 3), reason.to_string())));
+    }
+    summary(&mut page, plan);
+    page
+}
+
+fn launches(page: &mut Page, plan: &Plan) {
+    page.heading(&format!("Add {}", counted(plan.launches.iter().map(|launch| launch.nodes as usize).sum(), "node")));
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+    let mut rows =
+        vec![["POOL", "NODES", "TYPE", "ZONE", &format!("{}/H", plan.cost.currency), "FOR"].map(String::from).to_vec()];
+    rows.extend(plan.launches.iter().map(|launch| {
+        vec![
+            launch.pool.to_string(),
+            format!("{} -> {}", launch.from, launch.from + launch.nodes),
+            or_dash(launch.node_type.as_ref().map(Symbol::to_string)),
+            or_dash(launch.zone.as_ref().map(Symbol::to_string)),
+            or_dash(launch.hourly_price.map(|price| format!("+{:.3}", (price * launch.nodes.into()).as_f64()))),
+            launch.reason.message.trim_start_matches("for ").trim_start_matches("to reach ").into(),
+        ]
+    }));
+    page.table(&rows);
+}
+
+fn summary(page: &mut Page, plan: &Plan) {
+    let cost = &plan.cost;
+    let change = |hours: i64, digits: usize| {
+        format!("{:.digits$} -> {:.digits$}", (cost.before * hours).as_f64(), (cost.after * hours).as_f64())
+    };
+    let unpriced = counted(cost.unpriced_nodes as usize, "node");
+    if cost.unpriced_nodes > 0 && cost.before == Money(0) && cost.after == Money(0) {
+        page.heading(&format!("Cost: unknown, as there is no price for {unpriced}."));
+    } else {
+        page.heading(&format!(
+            "Cost: {} {} an hour ({} a month)",
+            change(1, 3),
+            cost.currency,
+            change(HOURS_A_MONTH, 2)
+        ));
+        if cost.unpriced_nodes > 0 {
+            page.paragraph(0, &format!("That leaves out {unpriced} without a price."));
+        }
+    }
+    if plan.placed_pods > 0 {
+        page.paragraph(0, &format!("{} would have a node.", counted(plan.placed_pods, "pending pod")));
+    }
+}

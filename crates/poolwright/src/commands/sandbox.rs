@@ -1,0 +1,99 @@
+//! `poolwright sandbox`.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use objects::{Inventory, Notes};
+use sandbox::{Options, Process, Sandbox};
+use serde_json::Value;
+
+use crate::{Failed, terminal};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Manifests to apply once it is up: a file, a folder, or - for standard input. Repeatable
+    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// Start no operator, so that you can run your own with `poolwright run`
+    #[arg(long)]
+    no_operator: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let objects = read(&arguments.files)?;
+    super::start_logging(false);
+    let runtime = super::runtime()?;
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            biased;
+            result = super::interrupted() => result.map(|()| terminal::note("The sandbox is stopped and its files are deleted.")),
+            result = serve(objects, arguments.no_operator) => result,
+        }
+    });
+    // An install that waits for its lock must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Reads the files as `plan` would first, so that a mistake is reported with its line before anything starts.
+fn read(files: &[PathBuf]) -> Result<Vec<Value>> {
+    let (mut objects, mut inventory, mut notes) = (Vec::new(), Inventory::new("default"), Notes::default());
+    if !files.is_empty() {
+        objects::read_paths(files, &mut notes, &mut |document, notes| {
+            inventory.add(document, notes)?;
+            objects.push(document.to_value()?);
+            Ok(())
+        })?;
+    }
+    notes.warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
+    Ok(objects)
+}
+
+fn quoted(path: &Path) -> String {
+    let text = path.display().to_string();
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        text
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+async fn serve(objects: Vec<Value>, no_operator: bool) -> Result<()> {
+    tracing::info!("starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler");
+    let mut sandbox = Sandbox::start(&Options::default()).await.map_err(Failed)?;
+    sandbox.apply(objects).await?;
+    let mut operator = None;
+    if !no_operator {
+        let mut command =
+            Command::new(std::env::current_exe().context("cannot find this program to run it as the operator")?);
+        command.arg("run").arg("--kubeconfig").arg(sandbox.kubeconfig());
+        operator = Some(Process::spawn(command).map_err(Failed)?);
+    }
+    terminal::note("");
+    terminal::note("The sandbox is up, and Ctrl-C deletes it. To use it from another terminal:");
+    let mut exports = format!("export KUBECONFIG={}\n", quoted(&sandbox.kubeconfig()));
+    if let Some(directory) = sandbox.control_plane.tools().kubectl_directory() {
+        exports += &format!("export PATH={}:\"$PATH\"\n", quoted(directory));
+    }
+    terminal::print(&exports)?;
+    terminal::note("");
+    watch_over(&mut sandbox, operator).await.map_err(|error| Failed(error).into())
+}
+
+async fn watch_over(sandbox: &mut Sandbox, mut operator: Option<Process>) -> Result<()> {
+    loop {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        sandbox.control_plane.check()?;
+        if let Some(status) = operator.as_mut().and_then(Process::exited) {
+            if status.code().is_some_and(|code| code != 0) {
+                bail!("the operator stopped ({status})");
+            }
+            tracing::warn!("the operator was stopped, and the machines carry on; start it again with `poolwright run`");
+            operator = None;
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Where the read-only commands get their snapshot.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use model::{Snapshot, some_of};
+use objects::{Inventory, Notes};
+use operator::{Connection, Target};
+
+use crate::terminal::note;
+
+/// More warnings than this are only in the JSON.
+const WARNINGS_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Cluster {
+    /// The kubeconfig to use [default: as kubectl]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Cluster {
+    pub fn target(&self) -> Target {
+        Target { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// Manifests or dumps: a file, a folder, or - for standard input. Repeatable [default: the live cluster]
+    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// Lay the files over the live cluster
+    #[arg(long)]
+    live: bool,
+    /// The namespace of objects that name none. Of a live cluster's pending pods, only those in it are considered
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+impl Input {
+    pub fn read(&self) -> Result<(Snapshot, Notes)> {
+        let mut notes = Notes::default();
+        let mut inventory = if self.live || self.files.is_empty() {
+            crate::commands::runtime()?.block_on(self.read_live(&mut notes)).map_err(|error| {
+                match self.files.is_empty() {
+                    true => anyhow!("{}. To work from files instead, give -f", crate::describe(&error)),
+                    false => error,
+                }
+            })?
+        } else {
+            if self.cluster.kubeconfig.is_some() || self.cluster.context.is_some() {
+                notes.warn("only the files are read; add --live to lay them over the cluster");
+            }
+            Inventory::new(self.namespace.as_deref().unwrap_or("default"))
+        };
+        if !self.files.is_empty() {
+            objects::read_paths(&self.files, &mut notes, &mut |document, notes| inventory.add(document, notes))?;
+        }
+        let snapshot = inventory.finish(&mut notes)?;
+        Ok((snapshot, notes))
+    }
+
+    async fn read_live(&self, notes: &mut Notes) -> Result<Inventory> {
+        let connection = Connection::open(&self.cluster.target()).await?;
+        let mut inventory = Inventory::new(self.namespace.as_deref().unwrap_or(connection.namespace()));
+        connection.read_into(&mut inventory, notes).await?;
+        if self.namespace.is_some() {
+            inventory.drop_pending_pods_elsewhere(notes);
+        }
+        Ok(inventory)
+    }
+}
+
+pub fn report(notes: &Notes) {
+    fn counts<K: std::fmt::Display>(counts: &std::collections::BTreeMap<K, usize>) -> String {
+        counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect::<Vec<_>>().join(", ")
+    }
+    for (label, list) in [
+        ("read", counts(&notes.read)),
+        ("skipped", counts(&notes.skipped)),
+        ("skipped files", some_of(&notes.skipped_files, 5)),
+    ] {
+        if !list.is_empty() {
+            note(&format!("{label}: {list}"));
+        }
+    }
+    notes.assumed.iter().for_each(|assumption| note(&format!("assumed: {assumption}")));
+    notes.warnings.iter().take(WARNINGS_SHOWN).for_each(|warning| note(&format!("warning: {warning}")));
+    if notes.warnings.len() > WARNINGS_SHOWN {
+        note(&format!("warning: {} more; -o json lists them all", notes.warnings.len() - WARNINGS_SHOWN));
+    }
+}

@@ -1,0 +1,89 @@
+//! Finds Kubernetes' servers and etcd, or installs them in the user's cache.
+
+mod download;
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result, ensure};
+
+pub(crate) const KUBERNETES: &str = "1.34.3";
+const SERVERS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+#[derive(Clone, Debug)]
+pub struct Tools {
+    /// `None` if the servers are on PATH.
+    directory: Option<PathBuf>,
+}
+
+fn cache() -> Result<PathBuf> {
+    let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let shared = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let cache = variable("POOLWRIGHT_CACHE").or_else(|| Some(shared()?.join("poolwright")));
+    Ok(std::path::absolute(
+        cache.context("there is no home directory to install Kubernetes in; set POOLWRIGHT_CACHE")?,
+    )?)
+}
+
+impl Tools {
+    pub async fn find_or_install() -> Result<Self> {
+        if SERVERS.iter().all(|name| which::which(name).is_ok()) {
+            return Ok(Self { directory: None });
+        }
+        let cache = cache()?;
+        let prefix = cache.join(format!("kubernetes-{KUBERNETES}"));
+        let (tools, marker) = (Self { directory: Some(prefix.join("bin")) }, prefix.join("complete"));
+        let is_installed = || marker.exists() && SERVERS.iter().all(|name| tools.path(name).exists());
+        if is_installed() {
+            return Ok(tools);
+        }
+        let unwritable = || format!("cannot write to {}; set POOLWRIGHT_CACHE to another directory", cache.display());
+        fs::create_dir_all(&cache).with_context(unwritable)?;
+        let lock = File::create(cache.join("install.lock")).with_context(unwritable)?;
+        let _held = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
+        if !is_installed() {
+            install(&prefix).await?;
+            File::create(&marker)?;
+        }
+        Ok(tools)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.as_ref().map_or(name.into(), |directory| directory.join(name))
+    }
+
+    /// The directory of a kubectl that matches the servers, if one was installed with them.
+    pub fn kubectl_directory(&self) -> Option<&Path> {
+        self.directory.as_deref().filter(|directory| directory.join("kubectl").exists())
+    }
+}
+
+async fn install(prefix: &Path) -> Result<()> {
+    let clear = || if prefix.exists() { fs::remove_dir_all(prefix) } else { Ok(()) };
+    if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| which::which(name).ok()) {
+        tracing::info!("installing Kubernetes {KUBERNETES} and etcd in {} with {}", prefix.display(), conda.display());
+        clear()?;
+        match with_conda(&conda, prefix).await {
+            Ok(()) => return Ok(()),
+            Err(error) => tracing::warn!("that failed: {error:#}"),
+        }
+    }
+    tracing::info!("downloading Kubernetes {KUBERNETES} and etcd to {}", prefix.display());
+    clear()?;
+    let fix = || format!("cannot install Kubernetes; install micromamba, or put {} on PATH", SERVERS.join(", "));
+    download::install(&download::OFFICIAL, &prefix.join("bin")).await.with_context(fix)
+}
+
+async fn with_conda(conda: &Path, prefix: &Path) -> Result<()> {
+    let mut command = tokio::process::Command::new(conda);
+    command
+        .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"])
+        .arg(prefix);
+    command.args([&format!("kubernetes-server={KUBERNETES}"), &format!("kubernetes-client={KUBERNETES}"), "etcd"]);
+    let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(())
+}
