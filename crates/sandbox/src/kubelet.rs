@@ -42,7 +42,7 @@ pub(crate) async fn persist<T, F: Future<Output = kube::Result<T>>>(mut attempt:
             Ok(value) => return Some(value),
             Err(kube::Error::Api(status)) if status.code == 404 || status.reason == "AlreadyExists" => return None,
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 422) => {
-                tracing::debug!("a virtual kubelet's write was refused: {}", status.message);
+                tracing::debug!("a virtual kubelet's write was refused: {}", model::printable(&status.message));
                 return None;
             }
             Err(_) => sleep(Duration::from_millis(250)).await,
@@ -145,7 +145,7 @@ impl Kubelet {
             if !silent {
                 let renewed = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6fZ").to_string();
                 let lease = json!({
-                    "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+                    "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": self.name},
                     "spec": {"holderIdentity": self.name, "leaseDurationSeconds": 40, "renewTime": renewed},
                 });
                 let missed =
