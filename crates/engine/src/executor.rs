@@ -21,7 +21,7 @@ const SETTLE: Duration = Duration::from_secs(2);
 pub(crate) enum Subject {
     Operation(Symbol),
     Node(Symbol),
-    NodeCheck(Symbol),
+    Check(Symbol),
     PoolStatus(Symbol),
     AutoscalerStatus,
     Pod(Key),
@@ -39,7 +39,9 @@ impl Subject {
             Step::ForgetOperation { name, .. } => Subject::Operation(name.clone()),
             Step::PatchNode(patch) => Subject::Node(patch.node.clone()),
             Step::DeleteNode { node, .. } => Subject::Node(node.clone()),
-            Step::CheckNode { node } => Subject::NodeCheck(node.clone()),
+            Step::CheckNode { operation, .. } | Step::CheckMachine { operation, .. } => {
+                Subject::Check(operation.clone())
+            }
             Step::WritePoolStatus { pool, .. } => Subject::PoolStatus(pool.clone()),
             Step::WriteAutoscalerStatus { .. } => Subject::AutoscalerStatus,
             Step::Evict { pod, .. } => Subject::Pod(pod.clone()),
@@ -125,7 +127,7 @@ impl Executor {
                 None
             }
             Reply::Checked { node, pods } => {
-                if let Step::CheckNode { node: name } = &action.step {
+                if let Subject::Check(name) = &subject {
                     cache
                         .snapshot
                         .checks
@@ -180,10 +182,10 @@ fn request(id: RequestId, step: &Step, snapshot: &mut Snapshot, groups: &mut Gro
         &Step::ResizeGroup { ref pool, from, to, .. } => {
             return groups.change(pool, id, GroupCall::Resize { from, to }, snapshot);
         }
-        Step::DeleteMachine { pool, machine, node, .. } => {
+        Step::DeleteMachine { pool, machine, operation } => {
             let request = groups.change(pool, id, GroupCall::DeleteMachine(machine.clone()), snapshot)?;
             // One check is good for one attempt.
-            snapshot.checks.retain(|checked, _| Some(checked) != node.as_ref());
+            snapshot.checks.remove(operation);
             return Some(request);
         }
         Step::StartOperation(operation) => {

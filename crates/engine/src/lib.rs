@@ -127,9 +127,7 @@ impl Engine {
     fn plan(&mut self, now: Time) {
         let snapshot = &mut self.cache.snapshot;
         self.groups.follow_pools(snapshot, now);
-        snapshot.checks.retain(|node, _| {
-            snapshot.operations.values().any(|removal| removal.is_open() && removal.spec.node.as_ref() == Some(node))
-        });
+        snapshot.checks.retain(|name, _| snapshot.operations.get(name).is_some_and(|removal| removal.is_open()));
         let plan = planner::plan(snapshot, now, Pace::Live);
         (self.planned, self.batch) = (now, None);
         self.wake = plan.wake.map_or(now + REPLAN, |wake| wake.min(now + REPLAN));

@@ -32,12 +32,12 @@ codes! {
     ScaleDownDisabled ScaleDownDisabledAnnotation Utilized NeededForPods NoPlaceToMovePods ZoneSpread
     NotUnneededLongEnough RecentScaleUp RecentlyFailed BudgetExhausted Flapping
     NotSafeToEvict WaitingForCompletion BarePod CustomController ControllerNotFound MinReplicas Singleton
-    SystemPod LocalStorage ToleratesRemoval PdbBlocks PdbOverlap
+    SystemPod LocalStorage ToleratesRemoval PdbBlocks PdbOverlap LastReadyReplica
     // What stops a pool or the whole cluster.
     Paused MassFailure IncompleteView InvalidSpec NoProvider PoolObserveOnly PoolDeleted DuplicateGroup
     ProviderUnavailable ProviderRefused OutOfStock QuotaExceeded MachinesUnmatched
     // How an operation stands or ended.
-    WaitingForProvider WaitingForScheduler WaitingForPods WaitingForReplacements WaitingForVolumes DeletionDelayed
+    WaitingForProvider WaitingForScheduler WaitingForPods WaitingForReplacements WaitingForVolumes DeletionDelayed MachineDeleting
     Done Superseded NeverJoined NeverUsable HelpedNoPod DrainStalled LateArrival NodeReplaced
     // Routine.
     Reconciled Healthy UndeclaredTaint InactiveFields

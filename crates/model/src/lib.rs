@@ -38,7 +38,7 @@ pub use quantity::{Quantity, QuantityError};
 pub use resources::Resources;
 pub use settings::{Autoscaler, Expander, Limits, Settings};
 pub use snapshot::Snapshot;
-pub use status::{AutoscalerStatus, Condition, HeldSize, Learned, PoolStatus, Unmatched};
+pub use status::{AutoscalerStatus, Birthmarks, Condition, HeldSize, Learned, PoolStatus, Unmatched};
 pub use storage::{
     AccessModes, Attachment, Claim, ClaimState, CsiVolume, Disk, Storage, StorageCapacity, StorageClass, Volume,
 };

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Quantity, Symbol};
 
+/// A pebibyte. Absurd amounts are cut down to it, so that thousands can be added and taken away again exactly.
+const LARGEST: i64 = 1 << 50;
+
 /// In the scheduler's units: millicores for CPU, whole units for the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<Symbol, Quantity>", into = "BTreeMap<Symbol, Quantity>")]
@@ -83,7 +86,7 @@ impl From<BTreeMap<Symbol, Quantity>> for Resources {
     fn from(list: BTreeMap<Symbol, Quantity>) -> Self {
         let mut resources = Resources::default();
         for (name, quantity) in list {
-            resources.set(&name, if name == "cpu" { quantity.millis() } else { quantity.units() });
+            resources.set(&name, if name == "cpu" { quantity.millis() } else { quantity.units() }.min(LARGEST));
         }
         resources
     }

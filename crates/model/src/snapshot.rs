@@ -29,7 +29,7 @@ pub struct Snapshot {
     pub groups: BTreeMap<Symbol, GroupView>,
     /// Pods whose eviction has been sent and that the cache does not yet show terminating.
     pub evicting: BTreeSet<Key>,
-    /// By node.
+    /// By operation.
     pub checks: BTreeMap<Symbol, NodeCheck>,
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Labels, Money, Quantity, Reason, Resources, Symbol, Time};
+use crate::{Labels, Money, Quantity, Reason, Resources, Symbol, TaintKey, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -65,6 +65,16 @@ pub struct Learned {
     pub volume_limits: BTreeMap<Symbol, u32>,
 }
 
+/// The labels and taints that machines on their way may be born with, including those since removed from the spec.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Birthmarks {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Symbol>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<TaintKey>,
+}
+
 /// Machines that have no node and belong to no launch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Unmatched {
@@ -95,6 +105,7 @@ pub struct PoolStatus {
     pub held_size: Option<HeldSize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub learned: Option<Learned>,
+    pub birthmarks: Birthmarks,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmatched: Option<Unmatched>,
 }

@@ -50,9 +50,12 @@ pub struct Claim {
     pub size: i64,
     pub modes: AccessModes,
     pub block: bool,
+    pub attributes_class: Symbol,
     pub selector: Option<Selector>,
     /// The node for which provisioning has begun.
     pub selected_node: Option<Symbol>,
+    /// It belongs to a pod, and is deleted with it.
+    pub ephemeral: bool,
 }
 
 /// What counts against a node's attach limit.
@@ -71,6 +74,7 @@ pub struct Volume {
     pub size: i64,
     pub modes: AccessModes,
     pub block: bool,
+    pub attributes_class: Symbol,
     pub claimed_by: Option<Key>,
     pub available: bool,
 }

@@ -12,6 +12,7 @@ use crate::{
         pod_spec::{PodSpec, Toleration, TolerationEffect},
         policy::{PriorityClass, RuntimeClass},
         requests::{Granted, ResourceList, fill_absent},
+        selector::NodeSelector,
     },
 };
 
@@ -20,6 +21,12 @@ pub(crate) struct Admission {
     default_requests: BTreeMap<Key, ResourceList>,
     runtime_classes: BTreeMap<Symbol, RuntimeClass>,
     priority_classes: BTreeMap<Symbol, PriorityClass>,
+}
+
+fn tolerate_node_failure(spec: &mut PodSpec) {
+    for key in [well_known::NOT_READY_TAINT, well_known::UNREACHABLE_TAINT] {
+        spec.tolerations.push(Toleration::of(key, TolerationEffect::NoExecute));
+    }
 }
 
 impl Admission {
@@ -36,9 +43,7 @@ impl Admission {
 
     pub fn admit(&self, namespace: &Symbol, spec: &mut PodSpec, notes: &mut Notes) {
         self.default_resources(namespace, spec);
-        for key in [well_known::NOT_READY_TAINT, well_known::UNREACHABLE_TAINT] {
-            spec.tolerations.push(Toleration::of(key, TolerationEffect::NoExecute));
-        }
+        tolerate_node_failure(spec);
         if let Some(class) = self.runtime_classes.get(&spec.runtime_class_name) {
             spec.overhead = class.overhead.pod_fixed.clone();
             spec.node_selector.overlay(&class.scheduling.node_selector);
@@ -96,11 +101,17 @@ impl Admission {
     pub fn daemon_shape(&self, key: &Key, template: &Pod, notes: &mut Notes) -> Shape {
         let mut pod = template.clone();
         self.admit(&key.namespace, &mut pod.spec, notes);
+        // Its controller picks the nodes before admission has added any toleration.
+        pod.spec.tolerations.clone_from(&template.spec.tolerations);
+        tolerate_node_failure(&mut pod.spec);
         let network = pod.spec.host_network.then_some("network-unavailable");
         for name in ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"].into_iter().chain(network) {
             pod.spec
                 .tolerations
                 .push(Toleration::of(&format!("node.kubernetes.io/{name}"), TolerationEffect::NoSchedule));
+        }
+        if !pod.spec.node_name.is_empty() {
+            pod.spec.affinity.node_affinity.required = Some(NodeSelector::of_name(&pod.spec.node_name));
         }
         pod.to_model(key).shape
     }
@@ -133,7 +144,7 @@ impl Translator {
             }
         };
         let object = match self.admission.absorb(&id.key, decoded) {
-            None => return self.reshaped_daemon_sets(id),
+            None => return self.reshaped_without(id),
             Some(Decoded::Object(object)) => object,
             Some(Decoded::StorageClass(class)) => Object::StorageClass(class.to_model()),
             Some(Decoded::Workload(workload)) if kind == Kind::DaemonSet => {
@@ -155,7 +166,7 @@ impl Translator {
             Kind::PriorityClass => drop(self.admission.priority_classes.remove(&id.key.name)),
             _ => return vec![(id, None)],
         }
-        self.reshaped_daemon_sets(id)
+        self.reshaped_without(id)
     }
 
     /// Forgets a kind that is about to be listed afresh.
@@ -170,11 +181,18 @@ impl Translator {
     }
 
     /// `cause` has no record of its own, but may have had one as unreadable.
-    fn reshaped_daemon_sets(&self, cause: ObjectRef) -> Changes {
+    fn reshaped_without(&self, cause: ObjectRef) -> Changes {
+        let mut changes = self.daemon_sets();
+        changes.push((cause, None));
+        changes
+    }
+
+    /// Every DaemonSet's present shape. A list that turns out empty changes them without a word.
+    pub fn daemon_sets(&self) -> Changes {
         let reshaped = self.daemon_sets.iter().map(|(key, template)| {
             let shape = self.admission.daemon_shape(key, template, &mut Notes::default());
             (ObjectRef { kind: Kind::DaemonSet, key: key.clone() }, Some(Object::DaemonSet(shape)))
         });
-        reshaped.chain([(cause, None)]).collect()
+        reshaped.collect()
     }
 }

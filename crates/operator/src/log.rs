@@ -41,7 +41,10 @@ pub fn describe(step: &Step) -> (&'static str, ObjectRef, String) {
             "write the Autoscaler's status".into(),
         ),
         Step::Evict { pod, .. } => ("evict", ObjectRef { kind: Kind::Pod, key: pod.clone() }, format!("evict {pod}")),
-        Step::CheckNode { node: name } => ("check-node", node(name), format!("check that node {name} is empty")),
+        Step::CheckMachine { operation: name, .. } => {
+            ("check-machine", operation(name), "check that a machine has no node".into())
+        }
+        Step::CheckNode { node: name, .. } => ("check-node", node(name), format!("check that node {name} is empty")),
         Step::DeleteNode { node: name, .. } => ("delete-node", node(name), format!("delete node {name}")),
         Step::ConfigureGroup { pool: name, .. } => {
             ("configure-group", pool(name), format!("configure the group of {name}"))

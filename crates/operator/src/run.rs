@@ -120,7 +120,8 @@ pub async fn run(connection: Connection, options: Options) -> Result<()> {
 
 impl Operator {
     fn observe(&mut self, kind: Kind, sighting: Sighting) {
-        let changed = |changes: Vec<_>| changes.into_iter().map(|(id, object)| Input::Changed(id, object)).collect();
+        let changed =
+            |changes: Vec<_>| changes.into_iter().map(|(id, object)| Input::Changed(id, object)).collect::<Vec<_>>();
         let inputs = match sighting {
             Sighting::ListStarted => {
                 self.translator.forget(kind);
@@ -130,7 +131,9 @@ impl Operator {
             Sighting::Deleted(json) => {
                 changed(objects::identify(kind, json.get()).map_or(Vec::new(), |id| self.translator.delete(id)))
             }
-            Sighting::ListFinished => vec![Input::ListFinished(kind)],
+            Sighting::ListFinished => {
+                changed(self.translator.daemon_sets()).into_iter().chain([Input::ListFinished(kind)]).collect()
+            }
             Sighting::Lost(failure) => {
                 // When the API server is away every watch fails, and once is enough to say so.
                 if self.lost.insert(kind) && (self.lost.len() == 1 || failure.status == Some(403)) {

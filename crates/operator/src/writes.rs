@@ -2,7 +2,7 @@
 
 use engine::{ApiError, ApiFault, NodePatch, Reply, Step};
 use http::Method;
-use model::{Autoscaler, Kind, Meta, Object, ObjectRef, Operation, Symbol, well_known};
+use model::{Autoscaler, Kind, Meta, Object, ObjectRef, Operation, ProviderId, Symbol, well_known};
 use objects::Translator;
 use serde_json::{Value, json};
 
@@ -46,7 +46,8 @@ async fn attempt(api: &Api, step: Step) -> Result<Reply, Failure> {
         Step::PatchNode(patch) => {
             stored(Kind::Node, &api.send(Method::PATCH, &path_of(Kind::Node, &patch.node), &node_patch(&patch)).await?)
         }
-        Step::CheckNode { node } => check(api, &node).await,
+        Step::CheckNode { node, .. } => check(api, &node).await,
+        Step::CheckMachine { provider_id, .. } => find_node(api, &provider_id).await,
         Step::Evict { pod, uid, grace } => {
             let eviction = json!({
                 "apiVersion": "policy/v1", "kind": "Eviction",
@@ -106,6 +107,17 @@ fn node_patch(patch: &NodePatch) -> Value {
         body["spec"] = json!({"taints": taints});
     }
     body
+}
+
+async fn find_node(api: &Api, id: &ProviderId) -> Result<Reply, Failure> {
+    let mut found = Ok(None);
+    let examine = |json: &str| match Translator::standalone(Kind::Node, json) {
+        Some((_, Object::Node(node))) if node.provider_id.as_ref() == Some(id) => found = Ok(Some(node)),
+        Some((_, Object::Node(_))) => {}
+        _ => found = Err(Failure::unanswered("a node could not be read")),
+    };
+    api.list(Kind::Node, None, examine).await?;
+    Ok(Reply::Checked { node: found?, pods: Vec::new() })
 }
 
 /// Anything that cannot be read fails the check.

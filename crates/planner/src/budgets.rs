@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use model::{Code, DisruptionBudget, Key, Kind, Owner, Pod, PodPhase, Reason, Shape, Snapshot, Symbol, Time};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 struct Tally<'a> {
     key: &'a Key,
@@ -46,8 +46,8 @@ impl<'a> Budgets<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let budgets: Vec<_> = snapshot.budgets.iter().collect();
         let mut covering: FxHashMap<&Shape, Vec<usize>> = FxHashMap::default();
-        // For each budget: its pods, the healthy ones, and the evictions that the cache does not show yet.
-        let mut counts = vec![(0, 0, 0); budgets.len()];
+        // For each budget: the pods expected, the healthy ones, and the evictions that the cache does not show yet.
+        let (mut counts, mut scaled) = (vec![(0, 0, 0); budgets.len()], FxHashSet::default());
         for pod in snapshot.pods.values().filter(|pod| !budgets.is_empty() && pod.phase != PodPhase::Finished) {
             let own = covering.entry(&pod.shape).or_insert_with(|| {
                 let first = budgets.partition_point(|(key, _)| key.namespace < pod.key.namespace);
@@ -58,7 +58,19 @@ impl<'a> Budgets<'a> {
                 .collect()
             });
             for &at in own.iter() {
-                counts[at].0 += u32::from(pod.stops_by.is_none());
+                // As the disruption controller does, expect every replica of each controller.
+                let scale =
+                    pod.controller().filter(|id| id.kind != Kind::Job && budgets[at].1.desired_healthy.is_none());
+                counts[at].0 += match scale.and_then(|id| snapshot.controllers.get_key_value(&id)) {
+                    Some((id, controller)) => {
+                        if scaled.insert((at, id)) {
+                            controller.replicas.min(1 << 20)
+                        } else {
+                            0
+                        }
+                    }
+                    None => u32::from(pod.stops_by.is_none()),
+                };
                 counts[at].1 += u32::from(pod.ready && !is_going(snapshot, pod));
                 counts[at].2 += u32::from(snapshot.evicting.contains(&pod.key));
             }
@@ -160,6 +172,14 @@ impl<'a> Budgets<'a> {
 
     pub fn is_singleton(&self, pod: &'a Pod) -> bool {
         pod.ready && self.replicas(pod).is_some_and(|(wanted, _)| wanted == 1)
+    }
+
+    /// Why a pod without a budget could not be evicted however long a drain waited.
+    pub fn is_last_ready(&self, pod: &'a Pod) -> Option<Reason> {
+        let (wanted, replicas) = self.replicas(pod).filter(|_| pod.ready && !self.is_covered(pod))?;
+        (wanted > 1 && replicas.ready <= 1).then(|| {
+            Reason::new(Code::LastReadyReplica, format!("{} is the only Ready one of {wanted} replicas", pod.key))
+        })
     }
 
     /// Takes one eviction from the pod's budget, or says why not now.

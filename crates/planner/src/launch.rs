@@ -11,6 +11,7 @@ use crate::{
     Launch, Notice, Pace, Step,
     draft::Draft,
     fleet::{Fleet, PoolView, Standing},
+    scale_down::{timed_out_before, was_ordered_by},
     scale_up::Growth,
     world::World,
 };
@@ -108,14 +109,25 @@ fn follow_launches(fleet: &Fleet<'_>, world: &World<'_>, pool: &PoolView<'_>, dr
         }
         return;
     }
-    let Some(group) = pool.group else { return };
     let members = || pool.members.iter().map(|&at| &fleet.members[at]);
-    let unusable =
-        members().filter(|member| matches!(member.standing, Standing::Arriving(_) | Standing::NeverUsable(_)));
+
     let arriving: Vec<&Operation> =
         pool.launches.iter().copied().filter(|launch| launch.status.phase == Phase::Arriving).collect();
     let Some(oldest) = arriving.first() else { return withdraw_unfilled(fleet, pool, draft) };
-    let ours = || pool.strays.iter().filter(|machine| crate::scale_down::was_ordered_by(machine, oldest));
+    let Some(group) = pool.group else {
+        for launch in arriving {
+            if let Some(outage) = pool.outage.clone().filter(|_| draft.is_overdue(launch)) {
+                fail(pool, launch, "ScaleUpTimedOut", outage, draft);
+            }
+        }
+        return;
+    };
+    let unusable = members().filter(|member| {
+        matches!(member.standing, Standing::Arriving(_) | Standing::NeverUsable(_))
+            && member.node.meta.created >= oldest.spec.started.whole_seconds()
+    });
+    let ours =
+        || pool.strays.iter().filter(|machine| was_ordered_by(machine, oldest) && !timed_out_before(pool, machine));
     let failure =
         ours().find_map(|machine| if let MachineState::Failed(error) = &machine.state { Some(error) } else { None });
 
@@ -126,7 +138,9 @@ fn follow_launches(fleet: &Fleet<'_>, world: &World<'_>, pool: &PoolView<'_>, dr
             fail(pool, launch, "ScaleUpFailed", Reason::new(error.fault.code(), &error.message), draft);
         } else if outstanding == 0 {
             judge(fleet, world, pool, launch, draft);
-        } else if draft.is_overdue(launch) {
+        } else if draft.is_overdue(launch)
+            || (launch.name == oldest.name && failure.is_none() && ours().next().is_some())
+        {
             let time = model::format_duration(fleet.settings.max_node_provision_time);
             let late = counted(outstanding.min(launch.count()) as usize, "machine");
             let reason = match unusable.clone().next().filter(|_| group.target as usize <= pool.members.len()) {
@@ -155,8 +169,10 @@ fn place_order(fleet: &Fleet<'_>, pool: &PoolView<'_>, launch: &Operation, draft
             launch.spec.cause,
             format!("Scale-up: group {} size set to {to} instead of {from}, {}", pool.name(), launch.spec.message),
         );
+        // Its deadline comes before its machines', so that the pool is backed off before they are written off.
         let waiting = Reason::new(Code::Arriving, format!("waiting for {}", counted(launch.count() as usize, "node")));
-        let status = draft.status(Phase::Arriving, waiting, Some(draft.now + fleet.settings.max_node_provision_time));
+        let status =
+            draft.status(Phase::Arriving, waiting, Some(launch.spec.started + fleet.settings.max_node_provision_time));
         draft.update(launch, status, vec![pool.notice("ScaledUpGroup", &placed)]);
     } else if let Some(error) =
         refusal.or(view.error.as_ref()).filter(|error| overdue || error.fault != ProviderFault::Retry)

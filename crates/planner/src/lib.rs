@@ -13,11 +13,9 @@ mod scale_up;
 mod status;
 mod world;
 
-use std::sync::Arc;
-
-use model::{Settings, Shape, Snapshot, Symbol, Time};
+use model::{Settings, Snapshot, Symbol, Time};
 pub use plan::{Action, Cost, Launch, NodePatch, Notice, Plan, Removal, Step};
-use scheduling::Host;
+use scheduling::NewNode;
 
 use crate::{budgets::Budgets, draft::Draft, fleet::Fleet, world::World};
 
@@ -52,10 +50,14 @@ pub fn plan(snapshot: &Snapshot, now: Time, pace: Pace) -> Plan {
     draft.finish()
 }
 
-/// For each pool whose nodes are known: the node that it would add, and the pods that come with it.
-pub fn new_nodes(snapshot: &Snapshot, now: Time) -> Vec<(Symbol, (Arc<Host>, Vec<Shape>))> {
+/// For each pool whose nodes are known: the node that it would add.
+pub fn new_nodes(snapshot: &Snapshot, now: Time) -> Vec<(Symbol, NewNode)> {
     let settings = settings_of(snapshot);
     let fleet = Fleet::survey(snapshot, &settings, Pace::Preview, &mut Draft::new(snapshot, now));
     let known = fleet.pools.iter().filter(|pool| pool.template.is_known());
-    known.map(|pool| (pool.name().clone(), (pool.template.host(0), pool.template.residents.clone()))).collect()
+    known
+        .map(|pool| {
+            (pool.name().clone(), NewNode { host: pool.template.host(0), residents: pool.template.residents.clone() })
+        })
+        .collect()
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use model::{Code, Effect, Kind, Labels, Node, NodeState, ObjectRef, PodRole, Reason, Taint, well_known};
+use model::{Birthmarks, Code, Effect, Kind, Labels, Node, NodeState, ObjectRef, PodRole, Reason, Taint, well_known};
 use scheduling::HostId;
 
 use crate::{
@@ -30,14 +30,26 @@ fn set_taint(taints: &mut Vec<Taint>, taint: &Taint) {
 
 /// Makes a node's labels and taints its pool's, taking away those that the pool once gave it and no longer has.
 pub(crate) fn apply_pool(node: &Node, pool: &PoolView<'_>, labels: &mut Labels, taints: &mut Vec<Taint>) {
-    if let Some(state) = &node.state {
-        labels.retain(|key, _| !state.labels.contains(key));
-        taints
-            .retain(|taint| !state.taints.contains(&taint.id()) || pool.spec.taints.iter().any(|kept| kept.is(taint)));
-    }
+    let born = &pool.pool.status.birthmarks;
+    let (own_labels, own_taints) =
+        node.state.as_ref().map_or((&born.labels, &born.taints), |state| (&state.labels, &state.taints));
+    labels.retain(|key, _| !own_labels.contains(key));
+    taints.retain(|taint| !own_taints.contains(&taint.id()) || pool.spec.taints.iter().any(|kept| kept.is(taint)));
     labels.overlay(&pool.spec.labels);
     labels.insert(well_known::POOL_LABEL, pool.name().clone());
     pool.spec.taints.iter().for_each(|taint| set_taint(taints, taint));
+}
+
+/// What `apply_pool` may take off a node that has no state yet.
+pub(crate) fn birthmarks(fleet: &Fleet<'_>, pool: &PoolView<'_>) -> Birthmarks {
+    let unseen = pool.without_node > 0 || pool.members.iter().any(|&at| fleet.members[at].node.state.is_none());
+    let mut marks = if unseen { pool.pool.status.birthmarks.clone() } else { Birthmarks::default() };
+    let labels: Vec<_> =
+        pool.spec.labels.iter().map(|(key, _)| key.clone()).filter(|key| !marks.labels.contains(key)).collect();
+    let taints: Vec<_> = pool.spec.taints.iter().map(Taint::id).filter(|id| !marks.taints.contains(id)).collect();
+    marks.labels.extend(labels);
+    marks.taints.extend(taints);
+    marks
 }
 
 fn evicts(taint: &Taint, member: &Member<'_>) -> bool {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use model::{
-    AutoscalerStatus, GroupSpec, Key, Meta, Money, NodeState, ObjectRef, Operation, PoolStatus, Reason, Symbol, Taint,
-    Time,
+    AutoscalerStatus, GroupSpec, Key, Meta, Money, NodeState, ObjectRef, Operation, PoolStatus, ProviderId, Reason,
+    Symbol, Taint, Time,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -92,7 +92,13 @@ pub enum Step {
     },
     /// Read the node and its pods from the API server, past the cache.
     CheckNode {
+        operation: Symbol,
         node: Symbol,
+    },
+    /// Look for the machine's node in the API server, past the cache.
+    CheckMachine {
+        operation: Symbol,
+        provider_id: ProviderId,
     },
     DeleteNode {
         node: Symbol,
@@ -115,7 +121,6 @@ pub enum Step {
         pool: Symbol,
         operation: Symbol,
         machine: Symbol,
-        node: Option<Symbol>,
     },
 }
 

@@ -94,6 +94,7 @@ fn pool_status(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) -> Opt
             .collect(),
         held_size: pool.held.clone(),
         learned: pool.learned.clone(),
+        birthmarks: if pool.hands_off.is_none() { marks::birthmarks(fleet, pool) } else { Default::default() },
         unmatched,
     })
 }

@@ -52,8 +52,9 @@ impl<'a> World<'a> {
         let snapshot = fleet.snapshot;
         let mut cluster = Cluster::new(snapshot);
         let pending = || snapshot.pods.values().filter(|pod| pod.is_pending() && !fleet.is_expendable(pod));
-        // The scheduler preempts expendable pods to make room, unless the pod that needs the room forbids it.
-        let expendables_yield = !pending().any(|pod| pod.shape.never_preempts);
+        // The scheduler preempts expendable pods to make room, unless a pod that may need the room forbids it.
+        let expendables_yield =
+            !snapshot.pods.values().any(|pod| pod.shape.never_preempts && !fleet.is_expendable(pod));
 
         let mut residents = Vec::with_capacity(fleet.members.len());
         for member in &fleet.members {
@@ -114,8 +115,9 @@ impl<'a> World<'a> {
         });
         moving.iter().for_each(|(_, occupant)| cluster.unplace(occupant, source));
 
-        let mut moved: Vec<HostId> = Vec::with_capacity(moving.len());
-        for (pod, occupant) in &moving {
+        let mut moved: Vec<(Occupant, HostId)> = Vec::with_capacity(moving.len());
+        for (pod, original) in &moving {
+            let occupant = &if pod.claims.is_empty() { original.clone() } else { cluster.replacement(pod) };
             let hint = self.hints.entry(&pod.shape).or_default();
             let start = (*hint).min(destinations.len());
             let mut order = (start..destinations.len())
@@ -125,18 +127,18 @@ impl<'a> World<'a> {
             let probe = cluster.probe(occupant).balanced_against(if keep_spread { &own_zone } else { &[] });
             if let Some(at) = order.clone().find(|&at| probe.fits(destinations[at])) {
                 cluster.place(occupant, destinations[at]);
-                moved.push(destinations[at]);
+                moved.push((occupant.clone(), destinations[at]));
                 *hint = at;
                 continue;
             }
             let probe = cluster.probe(occupant);
             let by_spread =
                 keep_spread && !pod.shape.spreads.is_empty() && order.any(|at| probe.fits(destinations[at]));
-            moving.iter().zip(moved).for_each(|((_, occupant), host)| cluster.unplace(occupant, host));
+            moved.iter().for_each(|(occupant, host)| cluster.unplace(occupant, *host));
             moving.iter().for_each(|(_, occupant)| cluster.place(occupant, source));
             return Err(Stuck { pod, by_spread });
         }
-        moved.into_iter().for_each(|host| self.promised[host] = true);
+        moved.into_iter().for_each(|(_, host)| self.promised[host] = true);
         Ok(())
     }
 

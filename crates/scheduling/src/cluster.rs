@@ -129,7 +129,15 @@ impl<'a> Cluster<'a> {
 
     pub fn occupant(&mut self, pod: &Pod) -> Occupant {
         let class = self.topology.class(&pod.shape, pod.stops_by.is_some());
-        Occupant { class, volumes: self.ledger.needs(&pod.shape, &pod.claims) }
+        Occupant { class, volumes: self.ledger.needs(&pod.shape, &pod.claims, false) }
+    }
+
+    /// The pod that its controller would make in its place, with fresh ephemeral volumes.
+    pub fn replacement(&mut self, pod: &Pod) -> Occupant {
+        Occupant {
+            class: self.topology.class(&pod.shape, false),
+            volumes: self.ledger.needs(&pod.shape, &pod.claims, true),
+        }
     }
 
     /// For a pod that does not exist yet, such as a DaemonSet's on a new node.

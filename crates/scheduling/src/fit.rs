@@ -7,6 +7,12 @@ use rustc_hash::FxHashMap;
 
 use crate::{Cluster, Host, HostId, Misfit, Occupant};
 
+/// A node that could be added, and the pods that would come with it.
+pub struct NewNode {
+    pub host: Arc<Host>,
+    pub residents: Vec<Shape>,
+}
+
 #[derive(Debug, Default)]
 pub struct Verdict {
     pub nodes: Vec<Symbol>,
@@ -25,7 +31,7 @@ struct Judge<'a> {
 }
 
 /// Judges every pending pod against the nodes, and against each of `new_nodes` with its DaemonSet pods.
-pub fn judge<'a>(snapshot: &'a Snapshot, new_nodes: &[(Arc<Host>, Vec<Shape>)]) -> Vec<(&'a Pod, Rc<Verdict>)> {
+pub fn judge<'a>(snapshot: &'a Snapshot, new_nodes: &[NewNode]) -> Vec<(&'a Pod, Rc<Verdict>)> {
     let mut cluster = Cluster::new(snapshot);
     let hosts: FxHashMap<&Symbol, HostId> = snapshot
         .nodes
@@ -43,7 +49,7 @@ pub fn judge<'a>(snapshot: &'a Snapshot, new_nodes: &[(Arc<Host>, Vec<Shape>)]) 
             None => nominees.push((pod, occupant, host)),
         }
     }
-    let new_nodes = new_nodes.iter().map(|(host, residents)| {
+    let new_nodes = new_nodes.iter().map(|NewNode { host, residents }| {
         let id = cluster.add_host(host.clone());
         cluster.set_present(id, false);
         (id, residents.iter().map(|shape| cluster.occupant_of(shape)).collect())

@@ -13,5 +13,5 @@ mod volumes;
 
 pub use cluster::{Cluster, Host, HostId, Occupant};
 pub use filter::Probe;
-pub use fit::{Verdict, judge};
+pub use fit::{NewNode, Verdict, judge};
 pub use misfit::Misfit;

@@ -17,6 +17,8 @@ pub(crate) struct Needs {
     bound: Vec<(Symbol, Symbol)>,
     /// Claims that bind once the pod has a node, smallest first.
     waiting: Vec<Key>,
+    /// Claims that go with the pod, and are made anew for its replacement.
+    remade: Vec<Key>,
     single_pod: Vec<Key>,
     attached: Vec<CsiVolume>,
 }
@@ -83,14 +85,14 @@ impl<'a> Ledger<'a> {
         self.storage.classes.get(claim.class.as_ref()?)
     }
 
-    pub fn needs(&self, shape: &PodShape, claims: &[Symbol]) -> Option<Rc<Needs>> {
+    pub fn needs(&self, shape: &PodShape, claims: &[Symbol], replaced: bool) -> Option<Rc<Needs>> {
         if claims.is_empty() && shape.disks.is_empty() {
             return None;
         }
         let mut needs = Needs::default();
         needs.attached.extend(shape.disks.iter().filter_map(|disk| disk.csi.clone()));
         for name in claims {
-            if let Err(obstacle) = self.resolve(Key::new(&shape.namespace, name), &mut needs) {
+            if let Err(obstacle) = self.resolve(Key::new(&shape.namespace, name), replaced, &mut needs) {
                 needs.obstacle.get_or_insert(obstacle);
             }
         }
@@ -98,7 +100,7 @@ impl<'a> Ledger<'a> {
         Some(Rc::new(needs))
     }
 
-    fn resolve(&self, key: Key, needs: &mut Needs) -> Result<(), Misfit> {
+    fn resolve(&self, key: Key, replaced: bool, needs: &mut Needs) -> Result<(), Misfit> {
         let missing = || Misfit::ClaimMissing(key.name.clone());
         let claim = self.storage.claims.get(&key).ok_or_else(missing)?;
         let volume = match &claim.state {
@@ -113,6 +115,9 @@ impl<'a> Ledger<'a> {
             needs.single_pod.push(key.clone());
         }
         match &claim.state {
+            _ if replaced && claim.ephemeral && self.class(claim).is_some_and(|class| class.driver.is_some()) => {
+                needs.remade.push(key)
+            }
             ClaimState::Bound(name) if volume.is_some() => needs.bound.push((key.name.clone(), name.clone())),
             ClaimState::Bound(_) | ClaimState::Unusable => return Err(missing()),
             ClaimState::Unbound if self.class(claim).is_some_and(|class| class.waits_for_consumer) => {
@@ -148,6 +153,9 @@ impl<'a> Ledger<'a> {
                 return Err(Misfit::VolumeElsewhere(claim.clone()));
             }
         }
+        if let Some(key) = needs.remade.iter().find(|key| !self.can_provision(&self.storage.claims[key], host)) {
+            return Err(Misfit::VolumeUnavailable(key.name.clone()));
+        }
         let mut taken = Vec::new();
         for key in &needs.waiting {
             let volume = self.bind(key, host, &taken)?;
@@ -163,6 +171,8 @@ impl<'a> Ledger<'a> {
         if let Some(assumed) = self.assumed.get(key) {
             let near = match &assumed.volume {
                 Some(volume) => reaches(&self.storage.volumes[volume], host),
+                // A shared file system is not tied to the zone of its first pod, as a disk is.
+                None if claim.modes.includes(AccessModes::MANY_NODES) => self.can_provision(claim, host),
                 None => assumed.zone.as_ref() == host.labels.get(well_known::ZONE),
             };
             return if near { Ok(assumed.volume.clone()) } else { Err(elsewhere()) };
@@ -180,8 +190,11 @@ impl<'a> Ledger<'a> {
     }
 
     fn spare_volume(&self, key: &Key, claim: &Claim, host: &Host, taken: &[Symbol]) -> Option<&'a Symbol> {
-        let mut suitable = (self.spare.get(claim.class.as_ref()?)?.iter())
-            .filter(|(name, volume)| volume.size >= claim.size && volume.block == claim.block && !taken.contains(name));
+        let mut suitable = (self.spare.get(claim.class.as_ref()?)?.iter()).filter(|(name, volume)| {
+            volume.size >= claim.size
+                && (volume.block, &volume.attributes_class) == (claim.block, &claim.attributes_class)
+                && !taken.contains(name)
+        });
         if let Some((name, reserved)) = suitable.clone().find(|(_, volume)| volume.claimed_by.as_ref() == Some(key)) {
             return reaches(reserved, host).then_some(name);
         }

@@ -16,7 +16,7 @@ use serde::{
 };
 pub use virtual_options::{VirtualFault, VirtualOptions};
 
-use crate::problem::{Problem, parse};
+use crate::problem::{Problem, ensure, parse};
 
 /// A duration as Kubernetes writes them.
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -75,5 +75,6 @@ pub(crate) fn decode_operation(name: &Symbol, meta: Meta, json: &str) -> Result<
         status: OperationStatus,
     }
     let Resource { spec, status } = parse(json)?;
+    ensure(spec.to.max(spec.from).is_none_or(|size| size <= pool::MAX_SIZE), "spec.to", "write at most 10000")?;
     Ok(Object::Operation(Box::new(Operation { name: name.clone(), meta, spec, status })))
 }

@@ -6,7 +6,7 @@ mod spelling;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{ClaimState, Controller, Key, Kind, Object, ObjectRef, Snapshot, Symbol, catalogue};
+use model::{ClaimState, Controller, Key, Kind, Object, ObjectRef, Snapshot, Symbol, Time, catalogue};
 
 use crate::{
     Document, InputError, Notes,
@@ -20,8 +20,8 @@ struct KnownWorkload {
     workload: Box<Workload>,
     /// Where it was read. A live workload has the pods that it has, and stands for no others.
     file: Option<String>,
-    /// It replaces one with another template, whose pods are therefore outdated.
-    reshaped: bool,
+    /// The template of the stored workload that it is laid over.
+    replaces: Option<Pod>,
 }
 
 pub struct Inventory {
@@ -31,7 +31,8 @@ pub struct Inventory {
     pods: BTreeMap<Key, Box<Pod>>,
     claims: BTreeMap<Key, Box<Claim>>,
     workloads: BTreeMap<ObjectRef, KnownWorkload>,
-    default_class: Option<Symbol>,
+    /// When each was created.
+    default_classes: BTreeMap<Symbol, Time>,
     in_files: BTreeSet<ObjectRef>,
     live: bool,
 }
@@ -46,7 +47,7 @@ impl Inventory {
             pods: BTreeMap::new(),
             claims: BTreeMap::new(),
             workloads: BTreeMap::new(),
-            default_class: None,
+            default_classes: BTreeMap::new(),
             in_files: BTreeSet::new(),
             live: false,
         }
@@ -126,18 +127,21 @@ impl Inventory {
             Some(Decoded::PodManifest(pod)) => drop(self.pods.insert(id.key, pod)),
             Some(Decoded::ClaimManifest(claim)) => drop(self.claims.insert(id.key, claim)),
             Some(Decoded::StorageClass(class)) => {
-                if class.is_default() {
-                    self.default_class = Some(id.key.name.clone());
-                }
+                match class.is_default() {
+                    true => self
+                        .default_classes
+                        .insert(id.key.name.clone(), class.metadata.creation_timestamp.unwrap_or(Time(i64::MAX))),
+                    false => self.default_classes.remove(&id.key.name),
+                };
                 self.snapshot.insert(&id, Object::StorageClass(class.to_model()));
             }
             Some(Decoded::Workload(mut workload)) => {
                 let known =
                     self.workloads.get(&id).map(|known| &known.workload).filter(|known| known.metadata.is_stored());
-                let reshaped = known.is_some_and(|known| replicas::differ(&id.key, known, &workload));
+                let replaces = known.map(|known| known.spec.template.clone());
                 // Applying a manifest without `replicas` leaves an HPA's count alone.
                 workload.spec.replicas = workload.spec.replicas.or(known.and_then(|known| known.spec.replicas));
-                self.workloads.insert(id, KnownWorkload { workload, file, reshaped });
+                self.workloads.insert(id, KnownWorkload { workload, file, replaces });
             }
             _ => {}
         }
@@ -195,7 +199,11 @@ impl Inventory {
         for (key, manifest) in std::mem::take(&mut self.claims) {
             let mut claim = manifest.to_model();
             if manifest.class().is_none() {
-                claim.class.clone_from(&self.default_class);
+                claim.class = self
+                    .default_classes
+                    .iter()
+                    .min_by_key(|(_, created)| std::cmp::Reverse(**created))
+                    .map(|(name, _)| name.clone());
             }
             let class = claim.class.as_ref().and_then(|class| storage.classes.get(class));
             claim.state = match claim.state {
@@ -205,6 +213,9 @@ impl Inventory {
                 ClaimState::Unbound if class.is_some_and(|class| class.waits_for_consumer) => ClaimState::Unbound,
                 _ => ClaimState::AssumedBindable,
             };
+            if let ClaimState::Bound(name) = &claim.state {
+                storage.volumes.entry(name.clone()).and_modify(|volume| volume.available = false);
+            }
             storage.claims.entry(key).or_insert_with(|| {
                 if claim.state == ClaimState::AssumedBindable {
                     notes.assume("new claims without a known WaitForFirstConsumer class will bind, in any zone");

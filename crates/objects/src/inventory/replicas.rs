@@ -1,20 +1,18 @@
 //! The pending pods that a workload in the input stands for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::{Key, Kind, ObjectRef, Owner, PodPhase, Symbol};
 
 use super::{Inventory, KnownWorkload};
-use crate::{InputError, Notes, admission::Admission, kinds::workload::Workload};
+use crate::{
+    InputError, Notes,
+    kinds::{pod::Pod, workload::Workload},
+};
 
 /// Several times what Kubernetes supports.
 const MAX_PODS: usize = 1_000_000;
 const TEMPLATE_HASH: &str = "pod-template-hash";
-
-/// Whether the scheduler would tell the two templates' pods apart.
-pub(super) fn differ(key: &Key, a: &Workload, b: &Workload) -> bool {
-    a.spec.template.to_model(key).shape != b.spec.template.to_model(key).shape
-}
 
 impl Inventory {
     /// The workload that a user would say a pod belongs to: a Deployment rather than its ReplicaSet.
@@ -46,7 +44,7 @@ impl Inventory {
         let standing_alone = |id: &&ObjectRef| id.kind != Kind::DaemonSet && self.deployment_of(id).is_none();
         let ids: Vec<ObjectRef> = self.workloads.keys().filter(standing_alone).cloned().collect();
         for id in ids {
-            let Some(KnownWorkload { workload, file: Some(file), reshaped }) = self.workloads.remove(&id) else {
+            let Some(KnownWorkload { workload, file: Some(file), replaces }) = self.workloads.remove(&id) else {
                 continue;
             };
             let mut existing = match own_pods.remove(&id) {
@@ -55,6 +53,7 @@ impl Inventory {
                 existing => existing.unwrap_or_default(),
             };
             let wanted = workload.replicas(id.kind) as usize;
+            let reshaped = replaces.is_some_and(|old| self.differ(&id.key, &old, &workload.spec.template));
             // By length first, so that a StatefulSet loses its highest ordinals.
             existing.sort_by_key(|key| key.name.len());
             let surplus = existing.split_off(if reshaped { 0 } else { wanted.min(existing.len()) });
@@ -66,57 +65,80 @@ impl Inventory {
                 let message = "the input stands for more than 1,000,000 pods; lower the replicas".into();
                 return Err(InputError { file, line: None, subject: format!("{id}: spec.replicas"), message });
             }
-            self.add_pods(&id, &workload, wanted - existing.len(), notes);
+            self.add_pods(&id, &workload, &existing, notes);
         }
         Ok(())
     }
 
-    fn add_pods(&mut self, id: &ObjectRef, workload: &Workload, count: usize, notes: &mut Notes) {
-        let template = admitted_template(&self.admission, id, workload, notes);
-        let replica = model::Pod {
-            owner: Some(Owner { kind: Some(id.kind), name: id.key.name.clone() }),
-            ..template.to_model(&id.key)
+    /// Whether the scheduler would tell the two templates' pods apart.
+    fn differ(&self, key: &Key, a: &Pod, b: &Pod) -> bool {
+        let shape = |template: &Pod| {
+            let mut pod = template.clone();
+            self.admission.admit(&key.namespace, &mut pod.spec, &mut Notes::default());
+            pod.to_model(key).shape
         };
-        let first = if id.kind == Kind::StatefulSet { u64::from(workload.spec.ordinals.start) } else { 1 };
-        let keys = (first..).map(|ordinal| Key::new(&id.key.namespace, &format!("{}-{ordinal}", id.key.name).into()));
-        // A Deployment may share its name with a StatefulSet, whose pods' names are not for it to take.
-        let twin = ObjectRef { kind: Kind::StatefulSet, key: id.key.clone() };
-        let reserved = self.workloads.get(&twin).map_or(0, |twin| twin.workload.replicas(Kind::StatefulSet));
-        let keys: Vec<Key> =
-            keys.skip(reserved as usize).filter(|key| !self.snapshot.pods.contains_key(key)).take(count).collect();
-        for key in keys {
+        shape(a) != shape(b)
+    }
+
+    /// The names of the pods that it lacks.
+    fn missing_pods(&self, id: &ObjectRef, workload: &Workload, existing: &[Key]) -> Vec<(u64, Key)> {
+        let named = |ordinal: u64| (ordinal, Key::new(&id.key.namespace, &format!("{}-{ordinal}", id.key.name).into()));
+        let ordinals = |set: &Workload| {
+            let start = u64::from(set.spec.ordinals.start);
+            start..start + u64::from(set.replicas(Kind::StatefulSet))
+        };
+        if id.kind == Kind::StatefulSet {
+            let existing: BTreeSet<&Key> = existing.iter().collect();
+            return ordinals(workload).map(named).filter(|(_, key)| !existing.contains(key)).collect();
+        }
+        // It may share its name with a StatefulSet, whose pods' names are not for it to take.
+        let twin = self.workloads.get(&ObjectRef { kind: Kind::StatefulSet, key: id.key.clone() });
+        let free = (twin.map_or(0, |twin| ordinals(&twin.workload).end).max(1)..).map(named);
+        free.filter(|(_, key)| !self.snapshot.pods.contains_key(key))
+            .take(workload.replicas(id.kind) as usize - existing.len())
+            .collect()
+    }
+
+    /// The template as admitted, with the labels that its controller adds and selectors may rely on.
+    fn admitted_template(&self, id: &ObjectRef, workload: &Workload, sibling: Option<&Key>, notes: &mut Notes) -> Pod {
+        let mut template = workload.spec.template.clone();
+        let added: &[&str] = match id.kind {
+            Kind::Deployment => &[TEMPLATE_HASH],
+            Kind::StatefulSet => &["controller-revision-hash"],
+            Kind::Job => {
+                &["batch.kubernetes.io/job-name", "job-name", "batch.kubernetes.io/controller-uid", "controller-uid"]
+            }
+            _ => &[],
+        };
+        for label in added {
+            let inherited = sibling.and_then(|key| self.snapshot.pods.get(key)?.shape.labels.get(label));
+            template.metadata.labels.insert(*label, inherited.unwrap_or(&id.key.name).clone());
+        }
+        // A claim template replaces the volume of its name.
+        let claims = &workload.spec.volume_claim_templates;
+        template.spec.volumes.retain(|volume| claims.iter().all(|claim| claim.metadata.name != volume.name));
+        self.admission.admit(&id.key.namespace, &mut template.spec, notes);
+        template
+    }
+
+    fn add_pods(&mut self, id: &ObjectRef, workload: &Workload, existing: &[Key], notes: &mut Notes) {
+        let mut template = self.admitted_template(id, workload, existing.first(), notes);
+        let owner = Some(Owner { kind: Some(id.kind), name: id.key.name.clone() });
+        let mut replica = model::Pod { owner, ..template.to_model(&id.key) };
+        for (ordinal, key) in self.missing_pods(id, workload, existing) {
+            if id.kind == Kind::StatefulSet {
+                template.metadata.labels.insert("statefulset.kubernetes.io/pod-name", key.name.clone());
+                template.metadata.labels.insert("apps.kubernetes.io/pod-index", ordinal.to_string());
+                replica.shape = template.to_model(&key).shape;
+            }
             let mut claims = template.claims(&key.name);
             for claim in &workload.spec.volume_claim_templates {
                 let name = Symbol::from(format!("{}-{}", claim.metadata.name, key.name));
-                self.claims.insert(Key::new(&key.namespace, &name), Box::new(claim.clone()));
+                self.claims.entry(Key::new(&key.namespace, &name)).or_insert_with(|| Box::new(claim.clone()));
                 claims.push(name);
             }
             self.add_ephemeral_claims(&key, &template);
             self.snapshot.pods.insert(key.clone(), model::Pod { key, claims, ..replica.clone() });
         }
     }
-}
-
-/// The template with the labels that its controller adds and selectors may rely on.
-fn admitted_template(
-    admission: &Admission,
-    id: &ObjectRef,
-    workload: &Workload,
-    notes: &mut Notes,
-) -> crate::kinds::pod::Pod {
-    let mut template = workload.spec.template.clone();
-    let added: &[&str] = match id.kind {
-        Kind::Deployment => &[TEMPLATE_HASH],
-        Kind::StatefulSet => &["controller-revision-hash"],
-        Kind::Job => &["batch.kubernetes.io/job-name", "job-name"],
-        _ => &[],
-    };
-    added.iter().for_each(|label| template.metadata.labels.insert(*label, id.key.name.clone()));
-    // A claim template replaces the volume of its name.
-    template
-        .spec
-        .volumes
-        .retain(|volume| workload.spec.volume_claim_templates.iter().all(|claim| claim.metadata.name != volume.name));
-    admission.admit(&id.key.namespace, &mut template.spec, notes);
-    template
 }

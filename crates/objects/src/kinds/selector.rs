@@ -57,6 +57,11 @@ impl LabelSelector {
 }
 
 impl NodeSelector {
+    pub fn of_name(name: &Symbol) -> Self {
+        let match_fields = vec![Expression(Requirement::equals(&"metadata.name".into(), name))];
+        Self { node_selector_terms: vec![NodeSelectorTerm { match_fields, match_expressions: Vec::new() }] }
+    }
+
     pub fn to_model(&self) -> model::NodeSelector {
         let terms = self.node_selector_terms.iter().map(|term| model::NodeSelectorTerm {
             labels: Selector(requirements(&term.match_expressions)),

@@ -17,6 +17,9 @@ use super::{
 pub(crate) const AWS_DRIVER: &str = "ebs.csi.aws.com";
 pub(crate) const GCE_DRIVER: &str = "pd.csi.storage.gke.io";
 const AZURE_DRIVER: &str = "disk.csi.azure.com";
+const AZURE_FILE_DRIVER: &str = "file.csi.azure.com";
+const PORTWORX_DRIVER: &str = "pxd.portworx.com";
+const VSPHERE_DRIVER: &str = "csi.vsphere.vmware.com";
 const CINDER_DRIVER: &str = "cinder.csi.openstack.org";
 
 wire! {
@@ -31,6 +34,7 @@ wire! {
         selector: Option<LabelSelector>,
         storage_class_name: Option<Symbol>,
         volume_mode: String,
+        volume_attributes_class_name: Symbol,
         volume_name: Symbol,
     }
     struct Phase {
@@ -48,11 +52,15 @@ wire! {
         node_affinity: VolumeAffinity,
         storage_class_name: Option<Symbol>,
         volume_mode: String,
+        volume_attributes_class_name: Symbol,
         csi: Option<Csi>,
         aws_elastic_block_store: Option<AwsDisk>,
         gce_persistent_disk: Option<GceDisk>,
         azure_disk: Option<Present>,
+        azure_file: Option<Present>,
         cinder: Option<Present>,
+        portworx_volume: Option<Present>,
+        vsphere_volume: Option<Present>,
     }
     struct ClaimReference {
         namespace: Symbol,
@@ -178,7 +186,9 @@ impl Claim {
             size: size(&spec.resources.requests),
             modes: modes(&spec.access_modes),
             block: spec.volume_mode == "Block",
+            attributes_class: spec.volume_attributes_class_name.clone(),
             selector: spec.selector.as_ref().map(LabelSelector::to_model),
+            ephemeral: metadata.controller().is_some_and(|owner| owner.kind == "Pod"),
             selected_node: metadata.annotation("volume.kubernetes.io/selected-node").map(Symbol::from),
         }
     }
@@ -190,6 +200,9 @@ impl Volume {
         let migrated = (spec.aws_elastic_block_store.map(|disk| (AWS_DRIVER, disk.volume_id)))
             .or(spec.gce_persistent_disk.map(|disk| (GCE_DRIVER, disk.pd_name)))
             .or(spec.azure_disk.map(|_| (AZURE_DRIVER, metadata.name.clone())))
+            .or(spec.azure_file.map(|_| (AZURE_FILE_DRIVER, metadata.name.clone())))
+            .or(spec.portworx_volume.map(|_| (PORTWORX_DRIVER, metadata.name.clone())))
+            .or(spec.vsphere_volume.map(|_| (VSPHERE_DRIVER, metadata.name.clone())))
             .or(spec.cinder.map(|_| (CINDER_DRIVER, metadata.name.clone())))
             .map(|(driver, handle)| CsiVolume { driver: driver.into(), handle });
         model::Volume {
@@ -199,6 +212,7 @@ impl Volume {
             size: size(&spec.capacity),
             modes: modes(&spec.access_modes),
             block: spec.volume_mode == "Block",
+            attributes_class: spec.volume_attributes_class_name.clone(),
             claimed_by: spec.claim_ref.map(|claim| Key { namespace: claim.namespace, name: claim.name }),
             available: metadata.deletion_timestamp.is_none() && matches!(status.phase.as_str(), "" | "Available"),
             labels: metadata.labels,
@@ -226,6 +240,9 @@ impl StorageClass {
                 "kubernetes.io/aws-ebs" => Some(AWS_DRIVER.into()),
                 "kubernetes.io/gce-pd" => Some(GCE_DRIVER.into()),
                 "kubernetes.io/azure-disk" => Some(AZURE_DRIVER.into()),
+                "kubernetes.io/azure-file" => Some(AZURE_FILE_DRIVER.into()),
+                "kubernetes.io/portworx-volume" => Some(PORTWORX_DRIVER.into()),
+                "kubernetes.io/vsphere-volume" => Some(VSPHERE_DRIVER.into()),
                 "kubernetes.io/cinder" => Some(CINDER_DRIVER.into()),
                 _ => Some(self.provisioner.clone()),
             },

@@ -19,36 +19,37 @@ pub(super) fn advance(removal: &Removal<'_, '_>, draft: &mut Draft) {
     }
     let Some(group) = pool.settled_group() else {
         // The call may have gone through, so the node stays out of use for as long as it can.
-        if let Some(reason) = pool.hands_off.clone().filter(|reason| reason.code != Code::PoolObserveOnly) {
-            removal.give_back(Phase::Cancelled, reason, draft);
-        } else if pool.view.is_some() && draft.is_overdue(operation) {
-            removal.give_back(
-                Phase::Failed,
-                Reason::new(Code::ProviderUnavailable, "the provider did not answer"),
-                draft,
-            );
+        if (pool.view.is_some() || pool.hands_off.is_some()) && draft.is_overdue(operation) {
+            let reason = Reason::new(Code::ProviderUnavailable, "the provider did not answer");
+            removal.give_back(Phase::Failed, reason, draft);
         }
         return;
     };
     match group.machines.iter().find(|machine| Some(&machine.id) == operation.spec.machine.as_ref()) {
         Some(machine) if machine.state != MachineState::Deleting => delete_machine(removal, machine, draft),
-        Some(_) if draft.is_overdue(operation) => {
-            removal.give_back(
-                Phase::Failed,
-                Reason::new(Code::WaitingForProvider, "the provider is still deleting the machine"),
-                draft,
-            );
+        Some(_) => {
+            let reason = Reason::new(Code::MachineDeleting, "the provider is deleting the machine");
+            match draft.is_overdue(operation) {
+                true => removal.give_back(Phase::Failed, reason, draft),
+                false => draft.wait(operation, reason),
+            }
         }
-        Some(_) => {}
-        None => match removal.member().map(|member| member.node).filter(|node| !node.meta.deleting) {
-            Some(node) => {
-                let step = Step::DeleteNode { node: node.name.clone(), uid: node.meta.uid.clone() };
-                draft.act(step, Reason::new(operation.spec.cause, "its machine is gone"), Vec::new());
-            }
-            None => {
-                draft.end(operation, Phase::Succeeded, Reason::new(Code::Done, "the machine is deleted"), Vec::new())
-            }
-        },
+        None => delete_node(removal, draft),
+    }
+}
+
+fn delete_node(removal: &Removal<'_, '_>, draft: &mut Draft) {
+    let operation = removal.operation;
+    let Some(node) = removal.member().map(|member| member.node).filter(|node| !node.meta.deleting) else {
+        return draft.end(operation, Phase::Succeeded, Reason::new(Code::Done, "the machine is deleted"), Vec::new());
+    };
+    // Being absent from one list proves nothing: the deletion must have been seen, or the kubelet have fallen silent.
+    if operation.status.code == Code::MachineDeleting || !node.ready {
+        let step = Step::DeleteNode { node: node.name.clone(), uid: node.meta.uid.clone() };
+        draft.act(step, Reason::new(operation.spec.cause, "its machine is gone"), Vec::new());
+    } else if draft.is_overdue(operation) {
+        let reason = Reason::new(Code::NoMachine, "the provider no longer lists its machine, yet it is still Ready");
+        removal.give_back(Phase::Failed, reason, draft);
     }
 }
 
@@ -87,21 +88,24 @@ fn delete_machine(removal: &Removal<'_, '_>, machine: &Machine, draft: &mut Draf
         return draft.wait(operation, Reason::new(Code::DeletionDelayed, "a delay-deletion annotation asks for time"));
     }
     let cause = Reason::new(operation.spec.cause, &operation.spec.message);
-    if let Some(node) = &operation.spec.node {
+    let read = match (&operation.spec.node, &machine.provider_id) {
+        (Some(node), _) => Some(Step::CheckNode { operation: operation.name.clone(), node: node.clone() }),
+        (None, Some(id)) if !matches!(machine.state, MachineState::Failed(_)) => {
+            Some(Step::CheckMachine { operation: operation.name.clone(), provider_id: id.clone() })
+        }
+        (None, _) => None,
+    };
+    if let Some(read) = read {
         let fresh = |check: &&NodeCheck| check.at >= operation.status.since && draft.now.since(check.at) < CHECK_LASTS;
-        let Some(check) = fleet.snapshot.checks.get(node).filter(fresh) else {
-            return draft.act(Step::CheckNode { node: node.clone() }, cause, Vec::new());
+        let Some(check) = fleet.snapshot.checks.get(&operation.name).filter(fresh) else {
+            return draft.act(read, cause, Vec::new());
         };
         if let Some(objection) = objection(removal, check, draft.now) {
             return removal.give_back(Phase::Cancelled, objection, draft);
         }
     }
-    let (pool, node) = (pool.name().clone(), operation.spec.node.clone());
-    draft.act(
-        Step::DeleteMachine { pool, operation: operation.name.clone(), machine: machine.id.clone(), node },
-        cause,
-        Vec::new(),
-    );
+    let (pool, operation, machine) = (pool.name().clone(), operation.name.clone(), machine.id.clone());
+    draft.act(Step::DeleteMachine { pool, operation, machine }, cause, Vec::new());
 }
 
 /// What the API server knows that the cache did not.
@@ -114,7 +118,7 @@ fn objection(removal: &Removal<'_, '_>, check: &NodeCheck, now: Time) -> Option<
     }
     let node = check.node.as_ref()?;
     if Some(&node.meta.uid) != removal.operation.spec.node_uid.as_ref() || !node.has_taint(well_known::REMOVING_TAINT) {
-        return Some(Reason::new(Code::NodeReplaced, "the node is no longer the tainted one that was drained"));
+        return Some(Reason::new(Code::NodeReplaced, "the machine's node is not a tainted one that was drained"));
     }
     node.scale_down_disabled.then(|| Reason::new(Code::ScaleDownDisabledAnnotation, "it is marked scale-down-disabled"))
 }

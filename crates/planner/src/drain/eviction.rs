@@ -70,10 +70,9 @@ pub(super) fn advance<'a>(
     let steps_left = (2 * (to_evict.len() + daemons.len()) + stopping.len() + daemons_stopping.len() + volumes) as u32;
     let progressed = operation.status.steps_left.is_none_or(|before| steps_left < before);
     // A pod within its grace period is making progress, however long that is.
-    let grace_ends = stopping.iter().chain(&daemons_stopping).filter_map(|pod| pod.stops_by).max().unwrap_or(now);
-    let deadline =
-        if progressed { Some(grace_ends.max(now) + fleet.settings.max_drain_stall) } else { operation.status.deadline };
-    let deadline = deadline.max(Some(grace_ends).filter(|end| *end > now));
+    let grace_ends = stopping.iter().chain(&daemons_stopping).filter_map(|pod| pod.stops_by).max();
+    let stalls_at = |progress: Option<Time>| progress.map(|time| time + fleet.settings.max_drain_stall);
+    let deadline = if progressed { stalls_at(Some(now)) } else { operation.status.deadline }.max(stalls_at(grace_ends));
     let overdue = deadline.is_none_or(|deadline| draft.reached(deadline));
     for time in stopping.iter().filter_map(|pod| blockers::given_up_at(pod)) {
         draft.reached(time);

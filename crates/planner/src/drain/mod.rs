@@ -46,7 +46,12 @@ pub(crate) fn advance<'a>(
     let (actions, mut draining) = (draft.plan.actions.len(), Vec::new());
     for operation in open {
         let Some(pool) = fleet.pool(&operation.spec.pool) else {
-            draft.end(operation, Phase::Cancelled, fleet.why_no_pool(&operation.spec.pool), Vec::new());
+            // The machine may be going, and there is no asking any more. Its node stays out of use meanwhile.
+            let has_node = operation.spec.node.as_ref().is_some_and(|node| fleet.member_index.contains_key(node));
+            let may_be_going = operation.status.phase == Phase::Deleting && has_node && !draft.is_overdue(operation);
+            if operation.is_stored() && !may_be_going {
+                draft.end(operation, Phase::Cancelled, fleet.why_no_pool(&operation.spec.pool), Vec::new());
+            }
             continue;
         };
         let named = operation.spec.node.as_ref().and_then(|node| fleet.member_index.get(node)).copied();

@@ -1,6 +1,8 @@
 //! How each node stands: usable, still arriving, broken or leaving.
 
-use model::{Code, Machine, MachineState, Money, Node, Operation, Pod, Reason, Settings, Taint, catalogue, well_known};
+use model::{
+    Code, Machine, MachineState, Money, Node, Operation, Pod, PodRole, Reason, Settings, Taint, catalogue, well_known,
+};
 
 use super::PoolView;
 use crate::draft::Draft;
@@ -103,6 +105,10 @@ impl<'a> Member<'a> {
             .or_else(|| starting.map(|taint| format!("it still has the taint {taint}")))
             .or_else(|| missing(&pool.template.declared));
         if let Some(lack) = lack {
+            // A node that pods are working on is no failed launch, whatever it lacks.
+            if draft.reached(deadline) && node.ready && self.pods.iter().any(|pod| pod.role == PodRole::Ordinary) {
+                return None;
+            }
             return Some(match draft.reached(deadline) {
                 true => Standing::NeverUsable(Reason::new(
                     Code::NeverUsable,

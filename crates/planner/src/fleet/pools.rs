@@ -62,7 +62,14 @@ pub(super) fn list<'a>(snapshot: &'a Snapshot, settings: &Settings, pace: Pace) 
         } else {
             (spec.mode == Mode::Observe).then(|| Reason::new(Code::PoolObserveOnly, "the pool's mode is Observe"))
         };
-        let refused_group = view.and_then(|view| view.refusal.as_ref()).filter(|(operation, _)| operation.is_none());
+        let template = Template::declared(pool, spec, settings);
+        // A configuration whose reply was lost may have taken effect all the same.
+        let is_configured =
+            |view: &&GroupView| view.group.as_ref().is_some_and(|group| group.revision == template.group_spec.revision);
+        let refused_group = view
+            .filter(|view| !is_configured(view))
+            .and_then(|view| view.refusal.as_ref())
+            .filter(|(operation, _)| operation.is_none());
         let error = view.and_then(|view| view.error.as_ref()).or(refused_group.map(|(_, error)| error));
         let mut launches: Vec<_> =
             snapshot.operations.values().filter(|launch| launch.is_launch() && launch.spec.pool == pool.name).collect();
@@ -74,7 +81,7 @@ pub(super) fn list<'a>(snapshot: &'a Snapshot, settings: &Settings, pace: Pace) 
             group: view.and_then(|view| view.group.as_ref()).filter(|_| elder.is_none()),
             hands_off,
             outage: error.map(|error| Reason::new(error.fault.code(), &error.message)),
-            template: Template::declared(pool, spec, settings),
+            template,
             learned: None,
             members: Vec::new(),
             launches,
@@ -167,7 +174,16 @@ impl<'a> PoolView<'a> {
         self.failures = Failures::of(self.pool, &self.launches, settings, draft);
         match self.group {
             Some(group) => self.count_machines(group, &members, snapshot, settings, draft),
-            None => self.count_nodes(&members),
+            None => self.count_nodes(&members, draft),
+        }
+        // An order that got no answer may have gone through, and counts towards the limits until the provider says.
+        if let Some(to) = self
+            .launches
+            .last()
+            .and_then(|launch| launch.spec.to)
+            .filter(|_| self.view.is_some_and(|view| view.error.is_some()))
+        {
+            self.without_node = self.without_node.max(to.saturating_sub(members.len() as u32));
         }
         self.held = self.held_size(pace);
     }
@@ -212,10 +228,14 @@ impl<'a> PoolView<'a> {
     }
 
     /// Without a provider's word, the nodes and the open launches are all there is to go by.
-    fn count_nodes(&mut self, members: &[&Member<'a>]) {
+    fn count_nodes(&mut self, members: &[&Member<'a>], draft: &mut Draft) {
         let nodes = if self.is_duplicate() { 0 } else { members.len() as u32 };
-        let ordered =
-            self.launches.iter().filter(|launch| launch.is_open()).filter_map(|launch| launch.spec.to).next_back();
+        let ordered = self
+            .launches
+            .iter()
+            .filter(|launch| launch.is_open() && !draft.is_overdue(launch))
+            .filter_map(|launch| launch.spec.to)
+            .next_back();
         self.target = nodes.max(ordered.unwrap_or(0));
         self.leaving = members.iter().filter(|member| member.standing == Standing::Leaving).count() as u32;
         self.expected = self.target - nodes;

@@ -92,7 +92,7 @@ pub(super) fn assess<'a>(
     }
     let failed_lately = |draft: &mut Draft| fleet.history.recent_failure(&member.machine?.id, draft);
     let obstacle = blockers::of_node(fleet, budgets, member, draft)
-        .or_else(|| pods.iter().find_map(|pod| budgets.blocks(pod)))
+        .or_else(|| pods.iter().find_map(|pod| budgets.blocks(pod).or_else(|| budgets.is_last_ready(pod))))
         .or_else(|| fleet.halt.clone())
         .or_else(|| failed_lately(draft));
     obstacle.map_or(Ok(Candidate { host, pool: at, pods, utilisation, saving }), Err)
@@ -150,10 +150,12 @@ fn utilisation(fleet: &Fleet<'_>, member: &Member<'_>, now: model::Time) -> (&'s
 }
 
 /// Broken nodes first, then those whose timer runs, then empty ones. Within each, from the zone with the most nodes.
+/// One that must wait for a pod to finish comes last, so that it holds up no other.
 pub(super) fn in_order<'a>(fleet: &Fleet<'a>, mut candidates: Vec<Candidate<'a>>) -> Vec<Candidate<'a>> {
     let tier = |candidate: &Candidate<'_>| {
         let member = &fleet.members[candidate.host];
-        (member.standing == Standing::Usable, member.node.unneeded_since().is_none(), !candidate.pods.is_empty())
+        let waits = candidate.pods.iter().any(|pod| pod.safe_to_evict == Some(model::SafeToEvict::OnCompletion));
+        (waits, member.standing == Standing::Usable, member.node.unneeded_since().is_none(), !candidate.pods.is_empty())
     };
     candidates.sort_by(|a, b| tier(a).cmp(&tier(b)).then(a.utilisation.total_cmp(&b.utilisation)));
     let count = candidates.len();

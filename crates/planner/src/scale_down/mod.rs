@@ -11,7 +11,7 @@ pub(crate) use allowance::Allowance;
 pub(crate) use candidates::veto;
 use model::{Code, Operation, OperationSpec, OperationType, Phase, Reason, Symbol};
 use scheduling::HostId;
-pub(crate) use strays::{unmatched, was_ordered_by};
+pub(crate) use strays::{timed_out_before, unmatched, was_ordered_by};
 
 use self::candidates::Candidate;
 use crate::{
@@ -35,7 +35,10 @@ pub(crate) fn plan<'a>(
     let mut keep = |draft: &mut Draft, host: HostId, reason: Reason, timer_runs: bool| {
         let node = fleet.members[host].node;
         // These pass in moments, often through a drain of our own, and should not cost a node its timer.
-        let passing = matches!(reason.code, Code::IncompleteView | Code::ProviderUnavailable | Code::PdbBlocks);
+        let passing = matches!(
+            reason.code,
+            Code::IncompleteView | Code::ProviderUnavailable | Code::PdbBlocks | Code::LastReadyReplica
+        );
         if timer_runs || (passing && node.unneeded_since().is_some()) {
             unneeded.insert(host);
         }

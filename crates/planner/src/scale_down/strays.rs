@@ -20,10 +20,14 @@ pub(crate) fn was_ordered_by(machine: &Machine, launch: &Operation) -> bool {
         && (launch.is_open() || machine.created <= launch.status.since + CLOCK_SKEW)
 }
 
+pub(crate) fn timed_out_before(pool: &PoolView<'_>, machine: &Machine) -> bool {
+    let timed_out = |launch: &&Operation| matches!(launch.status.code, Code::NeverJoined | Code::NeverUsable);
+    pool.launches.iter().copied().filter(timed_out).any(|launch| was_ordered_by(machine, launch))
+}
+
 /// Whether there is positive evidence that the machine never worked.
 fn is_known_failure(pool: &PoolView<'_>, machine: &Machine) -> bool {
-    matches!(machine.state, MachineState::Failed(_))
-        || pool.launches.iter().any(|launch| launch.status.code == Code::NeverJoined && was_ordered_by(machine, launch))
+    matches!(machine.state, MachineState::Failed(_)) || timed_out_before(pool, machine)
 }
 
 /// A node that might be one of the pool's machines under another ID.
@@ -82,7 +86,11 @@ pub(super) fn clean_up(fleet: &Fleet<'_>, draft: &mut Draft) {
         for machine in &pool.strays {
             let reason = match &machine.state {
                 // Its launch is failed first, so that the backoff outlives the evidence.
-                _ if pool.launches.iter().any(|launch| launch.is_open() && was_ordered_by(machine, launch)) => continue,
+                _ if !timed_out_before(pool, machine)
+                    && pool.launches.iter().any(|launch| launch.is_open() && was_ordered_by(machine, launch)) =>
+                {
+                    continue;
+                }
                 MachineState::Failed(error) => {
                     Reason::new(error.fault.code(), format!("machine {} failed: {error}", machine.id))
                 }

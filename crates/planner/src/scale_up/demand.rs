@@ -110,6 +110,12 @@ fn exclusion(
     if fleet.pace == Pace::Preview {
         return None;
     }
+    if pod.shape.unmodelled.is_some() && !pod.unschedulable {
+        return Some((
+            Code::NotModelled,
+            "its scheduler is not the default one, and has not reported it unschedulable",
+        ));
+    }
     let delay = pod.scale_up_delay.max(fleet.settings.new_pod_scale_up_delay);
     if !delay.is_zero() && !draft.reached(pod.created + delay) {
         return Some((Code::ScaleUpDelayed, "it is younger than its scale-up delay"));

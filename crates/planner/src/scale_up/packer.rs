@@ -294,24 +294,43 @@ impl<'f, 'a> Packer<'f, 'a> {
         }
         let (mark, host) = (self.mark(), self.open(pool));
         self.fill(host, pool, rules, run_ahead);
-        let placed = || self.log[mark..].iter().map(|(batch, _)| &self.batches[*batch]);
-        let value: f64 = placed().map(|batch| batch.value).sum();
+        let value: f64 = self.log[mark..].iter().map(|(batch, _)| self.batches[*batch].value).sum();
         if self.mark() == mark || value < least {
             self.undo_to(mark);
             self.close(pool, host);
             return false;
         }
-        placed().for_each(|batch| load.requests.add(&batch.shape().requests, 1));
-        (load.nodes, load.pods, load.value) = (load.nodes + 1, load.pods + self.mark() - mark, load.value + value);
         self.room.add(pool, 1);
         self.coming.push(Coming { host, pool, origin: Origin::Bought });
+        load.nodes += 1;
+        self.weigh(mark, load);
         true
+    }
+
+    fn weigh(&self, mark: usize, load: &mut Load) {
+        for batch in self.log[mark..].iter().map(|(batch, _)| &self.batches[*batch]) {
+            load.requests.add(&batch.shape().requests, 1);
+            (load.pods, load.value) = (load.pods + 1, load.value + batch.value);
+        }
+    }
+
+    /// A new node raises a spread's floor, which opens room on the nodes before it.
+    fn top_up(&mut self, rules: Rules, load: &mut Load) {
+        if self.batches.iter().any(|batch| batch.left() > 0 && !batch.shape().spreads.is_empty()) {
+            let mark = self.mark();
+            self.absorb(Some(rules));
+            self.weigh(mark, load);
+        }
     }
 
     /// What up to `most` new nodes of the pool would take. Nothing is kept.
     pub fn try_pool(&mut self, pool: usize, most: u32, rules: Rules, run_ahead: bool) -> Load {
         let (mark, coming, mut load) = (self.mark(), self.coming.len(), Load::default());
-        while load.nodes < most && self.add_node(pool, rules, run_ahead, 0.0, &mut load) {}
+        let cursors: Vec<usize> = self.batches.iter().filter(|_| most > 1).map(|batch| batch.cursor).collect();
+        while self.add_node(pool, rules, run_ahead, 0.0, &mut load) && load.nodes < most {
+            self.top_up(rules, &mut load);
+        }
+        self.batches.iter_mut().zip(cursors).for_each(|(batch, cursor)| batch.cursor = cursor);
         self.undo_to(mark);
         for Coming { host, .. } in self.coming.split_off(coming) {
             self.close(pool, host);
@@ -328,6 +347,7 @@ impl<'f, 'a> Packer<'f, 'a> {
             if !pools.iter().any(|&pool| self.add_node(pool, rules, run_ahead, choice.least_value, &mut load)) {
                 break;
             }
+            self.top_up(rules, &mut load);
         }
         load.nodes > 0
     }

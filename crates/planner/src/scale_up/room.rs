@@ -41,8 +41,8 @@ impl<'f, 'a> Room<'f, 'a> {
         after.add(&template.capacity, template.price, 1);
         let broken = [
             ("maxNodes", limits.max_nodes.is_some_and(|max| after.nodes > max)),
-            ("maxCpu", limits.max_cpu.is_some_and(|max| after.cpu > max)),
-            ("maxMemory", limits.max_memory.is_some_and(|max| after.memory > max)),
+            ("maxCpu", limits.max_cpu.is_some_and(|max| template.capacity.cpu == 0 || after.cpu > max)),
+            ("maxMemory", limits.max_memory.is_some_and(|max| template.capacity.memory == 0 || after.memory > max)),
             ("maxHourlyCost", limits.max_hourly_cost.is_some_and(|max| template.price.is_none() || after.cost > max)),
         ];
         broken.into_iter().find(|(_, broken)| *broken).map(|(field, _)| field)
@@ -68,6 +68,10 @@ impl<'f, 'a> Room<'f, 'a> {
                 None if field == "maxHourlyCost" => {
                     Reason::new(Code::PriceUnknown, "it has no price to check against limits.maxHourlyCost")
                 }
+                _ if !pool.template.is_known() && matches!(field, "maxCpu" | "maxMemory") => Reason::new(
+                    Code::NodeShapeUnknown,
+                    format!("its nodes have no known size to check against limits.{field}"),
+                ),
                 _ => Reason::new(Code::ClusterLimit, format!("another node would exceed limits.{field}")),
             })
         };

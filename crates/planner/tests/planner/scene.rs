@@ -1,0 +1,341 @@
+//! A snapshot and a clock, with each step of a plan carried out on the snapshot at once.
+//! Nothing else happens by itself: a test says when machines join and pods come and go.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use model::*;
+use objects::Translator;
+use poolwright_planner::{Notice, Pace, Plan, Step};
+use serde_json::{Value, json};
+
+pub const START: Time = Time(1_800_000_000_000);
+
+pub struct Scene {
+    pub snapshot: Snapshot,
+    pub now: Time,
+    /// By pool: how the provider answers an order.
+    pub refusals: BTreeMap<&'static str, ProviderFault>,
+    /// The pool of each machine ever made.
+    pub bought: Vec<String>,
+    pub deleted: Vec<String>,
+    pub evicted: Vec<String>,
+    pub notices: Vec<Notice>,
+    /// Pods that the API server has and the cache does not.
+    pub uncached: Vec<Pod>,
+    pub uncached_nodes: Vec<Node>,
+    specs: BTreeMap<Symbol, GroupSpec>,
+}
+
+pub fn key(name: &str) -> Key {
+    Key::new(&"default".into(), &name.into())
+}
+
+pub fn decode(object: &Value) -> (ObjectRef, Object) {
+    let kind = Kind::find(object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap()).unwrap();
+    let (id, decoded) = Translator::standalone(kind, &object.to_string()).unwrap();
+    assert!(!matches!(decoded, Object::Unreadable { .. }), "{decoded:?}");
+    (id, decoded)
+}
+
+impl Scene {
+    pub fn new(objects: impl IntoIterator<Item = Value>) -> Self {
+        let (refusals, bought, deleted, evicted, notices, uncached, uncached_nodes, specs) = Default::default();
+        let mut scene = Self {
+            snapshot: Snapshot::default(),
+            now: START,
+            refusals,
+            bought,
+            deleted,
+            evicted,
+            notices,
+            uncached,
+            uncached_nodes,
+            specs,
+        };
+        scene.snapshot.assumed_controllers.insert(Kind::ReplicaSet);
+        scene.add(objects);
+        scene
+    }
+
+    pub fn add(&mut self, objects: impl IntoIterator<Item = Value>) -> &mut Self {
+        for mut object in objects {
+            if object["metadata"]["creationTimestamp"].is_null() {
+                object["metadata"]["creationTimestamp"] = json!(self.now);
+            }
+            let (id, mut decoded) = decode(&object);
+            if let Object::Pool(pool) = &mut decoded {
+                self.snapshot.groups.entry(pool.name.clone()).or_default();
+                if let Some(known) = self.snapshot.pools.get(&pool.name) {
+                    (pool.status, pool.meta.generation) = (known.status.clone(), known.meta.generation + 1);
+                }
+            }
+            self.snapshot.insert(&id, decoded);
+        }
+        self
+    }
+
+    pub fn group(&mut self, pool: &str) -> &mut Group {
+        self.snapshot.groups.get_mut(&pool.into()).unwrap().group.get_or_insert_default()
+    }
+
+    fn make_machine(&mut self, pool: &str, created: Time) -> Symbol {
+        let id = Symbol::from(format!("{pool}-{}", self.bought.iter().filter(|made| *made == pool).count() + 1));
+        self.bought.push(pool.into());
+        let group = self.group(pool);
+        group.machines.push(Machine {
+            id: id.clone(),
+            provider_id: ProviderId::normalise(&id),
+            state: MachineState::Running,
+            created,
+        });
+        group.target += 1;
+        id
+    }
+
+    /// Gives the pool nodes that have been there for a day, named `pool-1` and so on.
+    pub fn with_nodes(mut self, pool: &str, count: usize) -> Self {
+        let created = Time(START.0 - 86_400_000);
+        let spec = self.snapshot.pools[&pool.into()].spec.clone().unwrap();
+        for _ in 0..count {
+            let name = self.make_machine(pool, created);
+            let mut labels = spec.labels.clone();
+            labels.insert(well_known::POOL_LABEL, pool);
+            labels.insert(well_known::ZONE, spec.zone.clone().unwrap());
+            self.register(
+                &name,
+                labels,
+                spec.taints.clone(),
+                Resources { pods: 110, ..spec.allocatable.clone() },
+                created,
+            );
+        }
+        self
+    }
+
+    fn register(
+        &mut self,
+        name: &Symbol,
+        mut labels: Labels,
+        taints: Vec<Taint>,
+        allocatable: Resources,
+        created: Time,
+    ) {
+        labels.insert(well_known::HOSTNAME, name.clone());
+        let meta = Meta { uid: name.to_string(), created, ..Meta::default() };
+        let (provider_id, capacity) = (ProviderId::normalise(name), allocatable.clone());
+        let node = Node {
+            name: name.clone(),
+            meta,
+            provider_id,
+            labels,
+            taints,
+            allocatable,
+            capacity,
+            ready: true,
+            ready_changed: created,
+            ..Node::default()
+        };
+        self.snapshot.nodes.insert(name.clone(), node);
+    }
+
+    /// Every machine that has no node registers one, which `alter` may change first.
+    pub fn join(&mut self, alter: impl Fn(&mut Node)) -> &mut Self {
+        for (pool, view) in self.snapshot.groups.clone() {
+            for machine in view.group.iter().flat_map(|group| &group.machines) {
+                if !self.snapshot.nodes.contains_key(&machine.id) {
+                    let spec = self.specs[&pool].clone();
+                    self.register(
+                        &machine.id,
+                        spec.labels,
+                        [spec.taints, spec.startup_taints].concat(),
+                        spec.allocatable,
+                        self.now,
+                    );
+                    alter(self.node(&machine.id));
+                }
+            }
+        }
+        self.settle()
+    }
+
+    pub fn node(&mut self, name: &str) -> &mut Node {
+        self.snapshot.nodes.get_mut(&name.into()).unwrap()
+    }
+
+    pub fn pod(&mut self, name: &str) -> &mut Pod {
+        self.snapshot.pods.get_mut(&key(name)).unwrap()
+    }
+
+    pub fn delete_pod(&mut self, name: &str) -> &mut Self {
+        self.snapshot.pods.remove(&key(name)).unwrap();
+        self
+    }
+
+    pub fn status(&self, pool: &str) -> &PoolStatus {
+        &self.snapshot.pools[&pool.into()].status
+    }
+
+    /// Its status and reason.
+    pub fn condition(&self, pool: &str, kind: &str) -> String {
+        let condition = self.status(pool).conditions.iter().find(|condition| condition.r#type == kind).unwrap();
+        format!("{} {}", condition.status, condition.reason)
+    }
+
+    pub fn taints(&mut self, node: &str) -> Vec<String> {
+        self.node(node).taints.iter().map(ToString::to_string).collect()
+    }
+
+    /// The phase and code of each removal, oldest first.
+    pub fn removals(&self) -> Vec<(Phase, Code)> {
+        let mut removals: Vec<_> =
+            self.snapshot.operations.values().filter(|operation| !operation.is_launch()).collect();
+        removals.sort_by_key(|removal| removal.spec.started);
+        removals.iter().map(|removal| (removal.status.phase, removal.status.code)).collect()
+    }
+
+    pub fn told(&self, reason: &str) -> bool {
+        self.notices.iter().any(|notice| notice.reason == reason)
+    }
+
+    pub fn live(&self) -> Plan {
+        poolwright_planner::plan(&self.snapshot, self.now, Pace::Live)
+    }
+
+    pub fn preview(&self) -> Plan {
+        poolwright_planner::plan(
+            &Snapshot { groups: BTreeMap::new(), ..self.snapshot.clone() },
+            self.now,
+            Pace::Preview,
+        )
+    }
+
+    /// Plans and acts until there is nothing to do.
+    pub fn settle(&mut self) -> &mut Self {
+        for _ in 0..60 {
+            let plan = self.live();
+            self.notices.extend(plan.notices);
+            for group in self.snapshot.groups.values_mut().filter_map(|view| view.group.as_mut()) {
+                group.machines.retain(|machine| machine.state != MachineState::Deleting);
+            }
+            if plan.actions.is_empty() {
+                return self;
+            }
+            for action in plan.actions {
+                self.notices.extend(action.notices);
+                self.perform(action.step);
+            }
+        }
+        panic!("the planner does not settle: {:#?}", self.live().actions);
+    }
+
+    /// Lets time pass, planning only when a plan has asked for it.
+    pub fn wait(&mut self, duration: &str) -> &mut Self {
+        let end = self.now + parse_duration(duration).unwrap();
+        while let Some(wake) = self.settle().live().wake.filter(|wake| *wake <= end) {
+            self.now = wake;
+        }
+        self.now = end;
+        assert_eq!(self.live().actions, [], "a plan forgot to ask to be woken");
+        self
+    }
+
+    fn perform(&mut self, step: Step) {
+        let snapshot = &mut self.snapshot;
+        match step {
+            Step::StartOperation(mut operation) => {
+                operation.meta.uid = operation.name.to_string();
+                assert!(snapshot.operations.insert(operation.name.clone(), *operation).is_none());
+            }
+            Step::UpdateOperation(operation) => drop(snapshot.operations.insert(operation.name.clone(), *operation)),
+            Step::ForgetOperation { name, .. } => drop(snapshot.operations.remove(&name)),
+            Step::WritePoolStatus { pool, status, .. } => snapshot.pools.get_mut(&pool).unwrap().status = *status,
+            Step::WriteAutoscalerStatus { status, .. } => snapshot.autoscaler.as_mut().unwrap().status = status,
+            Step::PatchNode(patch) => {
+                let node = self.node(&patch.node);
+                for (key, value) in patch.labels {
+                    node.labels.retain(|known, _| *known != key);
+                    value.into_iter().for_each(|value| node.labels.insert(key.clone(), value));
+                }
+                node.taints = patch.taints.unwrap_or(node.taints.clone());
+                node.state = Some(patch.state);
+            }
+            Step::Evict { pod, grace, .. } => {
+                snapshot.pods.get_mut(&pod).unwrap().stops_by = Some(self.now + grace);
+                self.evicted.push(pod.name.to_string());
+            }
+            Step::CheckMachine { operation, provider_id } => {
+                let node =
+                    self.uncached_nodes.iter().find(|node| node.provider_id.as_ref() == Some(&provider_id)).cloned();
+                snapshot.checks.insert(operation, NodeCheck { at: self.now, node, pods: Vec::new() });
+            }
+            Step::CheckNode { operation, node } => {
+                let pods = snapshot
+                    .pods
+                    .values()
+                    .chain(&self.uncached)
+                    .filter(|pod| pod.node.as_ref() == Some(&node))
+                    .cloned()
+                    .collect();
+                snapshot
+                    .checks
+                    .insert(operation, NodeCheck { at: self.now, node: snapshot.nodes.get(&node).cloned(), pods });
+            }
+            Step::DeleteNode { node, .. } => drop(snapshot.nodes.remove(&node)),
+            Step::ConfigureGroup { pool, spec } => {
+                self.group(&pool).revision.clone_from(&spec.revision);
+                self.specs.insert(pool, *spec);
+            }
+            Step::ResizeGroup { pool, operation, from, to } => {
+                assert_eq!(self.group(&pool).target, from);
+                match self.refusals.get(pool.as_str()) {
+                    Some(&fault) => snapshot_refusal(&mut self.snapshot, &pool, operation, fault),
+                    None => {
+                        (from..to).for_each(|_| drop(self.make_machine(&pool, self.now)));
+                        self.group(&pool).target = to;
+                    }
+                }
+            }
+            Step::DeleteMachine { pool, machine, .. } => {
+                let group = self.group(&pool);
+                group.machines.iter_mut().find(|known| known.id == machine).unwrap().state = MachineState::Deleting;
+                group.target -= 1;
+                self.deleted.push(machine.to_string());
+            }
+        }
+    }
+}
+
+fn snapshot_refusal(snapshot: &mut Snapshot, pool: &Symbol, operation: Option<Symbol>, fault: ProviderFault) {
+    snapshot.groups.get_mut(pool).unwrap().refusal = Some((operation, ProviderError::new(fault, "no")));
+}
+
+pub fn ago(duration: &str) -> Time {
+    Time(START.0 - parse_duration(duration).map(|duration: Duration| duration.as_millis()).unwrap() as i64)
+}
+
+pub trait Outcome {
+    /// Like `a+2 b+1`.
+    fn adds(&self) -> String;
+    fn removes(&self) -> Vec<&str>;
+    fn keeps(&self, node: &str) -> Code;
+    /// The code of each pod that stays pending.
+    fn leaves(&self) -> Vec<Code>;
+}
+
+impl Outcome for Plan {
+    fn adds(&self) -> String {
+        self.launches.iter().map(|launch| format!("{}+{}", launch.pool, launch.nodes)).collect::<Vec<_>>().join(" ")
+    }
+
+    fn removes(&self) -> Vec<&str> {
+        self.removals.iter().map(|removal| removal.node.as_str()).collect()
+    }
+
+    fn keeps(&self, node: &str) -> Code {
+        self.kept.iter().find(|(kept, _)| kept == node).unwrap_or_else(|| panic!("{node} is removed")).1.code
+    }
+
+    fn leaves(&self) -> Vec<Code> {
+        self.unplaceable.iter().flat_map(|(pods, reason)| pods.iter().map(|_| reason.code)).collect()
+    }
+}
