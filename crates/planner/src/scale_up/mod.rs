@@ -12,8 +12,9 @@ use scheduling::HostId;
 use self::packer::{Packer, Rules};
 use crate::{draft::Draft, fleet::Fleet, world::World};
 
-/// Repacking nearly always settles in two or three rounds.
-const MAX_ROUNDS: usize = 6;
+/// Repacking nearly always settles in two or three rounds. Now and then it alternates between two packings, so the
+/// later rounds keep what they buy.
+const MAX_ROUNDS: usize = 12;
 
 pub(crate) struct Growth<'a> {
     /// By pool: how many machines to order, and the pods that they are for.
@@ -38,7 +39,7 @@ pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, draft: &mut Dra
     for round in 0..MAX_ROUNDS {
         packer.restart_from(start);
         let bought = buy(fleet, &mut packer, round == 0);
-        let returned = packer.return_empty_nodes();
+        let returned = round < MAX_ROUNDS / 2 && packer.return_empty_nodes();
         if !bought && !returned {
             break;
         }

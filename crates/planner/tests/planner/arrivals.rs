@@ -191,7 +191,8 @@ fn a_launch_fails_before_its_machines_are_written_off_whatever_the_clocks_say() 
 
 #[test]
 fn a_launch_has_its_deadline_even_if_the_provider_never_answers_again() {
-    let mut scene = Scene::new([pool("a", 4.0), pool("b", 4.0), settings(json!({"limits": {"maxNodes": 2}})), pod("web-1", 3.0)]);
+    let mut scene =
+        Scene::new([pool("a", 4.0), pool("b", 4.0), settings(json!({"limits": {"maxNodes": 2}})), pod("web-1", 3.0)]);
     let down = Some(ProviderError::new(ProviderFault::Retry, "down"));
     scene.settle().snapshot.groups.insert("a".into(), model::GroupView { error: down, ..Default::default() });
     assert_eq!(scene.wait("14m").bought, ["a"]);
@@ -225,13 +226,15 @@ fn a_machine_whose_node_only_the_api_server_knows_is_not_deleted() {
 #[test]
 fn a_configuration_whose_reply_was_lost_does_not_stop_the_pool() {
     let mut scene = Scene::new([pool("p", 4.0)]);
-    scene.settle().snapshot.groups.get_mut(&"p".into()).unwrap().refusal = Some((None, ProviderError::new(ProviderFault::Retry, "timeout")));
+    scene.settle().snapshot.groups.get_mut(&"p".into()).unwrap().refusal =
+        Some((None, ProviderError::new(ProviderFault::Retry, "timeout")));
     assert_eq!(scene.add([pod("web", 1.0)]).settle().bought, ["p"]);
 }
 
 #[test]
 fn a_taint_taken_out_of_the_spec_while_a_machine_boots_comes_off_its_node() {
-    let mut scene = Scene::new([pool("p", 4.0).spec(json!({"minSize": 1, "taints": [{"key": "old", "effect": "NoSchedule"}]}))]);
+    let mut scene =
+        Scene::new([pool("p", 4.0).spec(json!({"minSize": 1, "taints": [{"key": "old", "effect": "NoSchedule"}]}))]);
     scene.settle().add([pool("p", 4.0).spec(json!({"minSize": 1}))]).settle();
     assert!(scene.join(|node| node.taints.push(Taint::new("old", "", Effect::NoSchedule))).taints("p-1").is_empty());
 }

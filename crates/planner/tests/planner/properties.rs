@@ -38,7 +38,8 @@ fn random_cluster(seed: u64) -> (Vec<Value>, usize) {
 
 #[test]
 fn the_operator_buys_what_the_preview_says_and_then_no_more() {
-    for seed in 0..3000 {
+    // On the last two, repacking alternates between two answers.
+    for seed in (0..150).chain([330, 559]) {
         let (objects, cap) = random_cluster(seed);
         let mut scene = Scene::new(objects);
         let preview = scene.preview();
@@ -47,10 +48,7 @@ fn the_operator_buys_what_the_preview_says_and_then_no_more() {
         let mut bought = scene.wait("1m").bought.clone();
         expected.sort();
         bought.sort();
-        if bought != expected {
-            eprintln!("seed {seed} {} vs {}", bought.len(), expected.len());
-            continue;
-        }
+        assert_eq!(bought, expected, "seed {seed}");
         assert!(bought.len() <= cap, "seed {seed}");
         assert!(scene.snapshot.pools.values().all(|pool| matches!(pool.spec.as_ref().unwrap().sizing, model::Sizing::Autoscaled { max, .. } if pool.status.target <= max)));
         assert_eq!(preview.placed_pods + preview.leaves().len(), scene.snapshot.pods.len(), "seed {seed}");

@@ -279,9 +279,11 @@ fn a_pod_that_never_preempts_cannot_count_on_an_expendable_pods_room() {
 #[test]
 fn a_bound_volume_pins_its_pod_unless_it_is_made_anew_with_the_pod() {
     let terms = json!([{"matchExpressions": [{"key": HOST, "operator": "In", "values": ["p-1"]}]}]);
-    let volume = object("v1", "PersistentVolume", "disk").spec(json!({"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}));
+    let volume = object("v1", "PersistentVolume", "disk")
+        .spec(json!({"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}));
     let class = object("storage.k8s.io/v1", "StorageClass", "local").with(json!({"provisioner": "lvm.example.com"}));
-    let claim = object("v1", "PersistentVolumeClaim", "web-1-data").with(json!({"spec": {"volumeName": "disk", "storageClassName": "local"}, "status": {"phase": "Bound"}}));
+    let claim = object("v1", "PersistentVolumeClaim", "web-1-data")
+        .with(json!({"spec": {"volumeName": "disk", "storageClassName": "local"}, "status": {"phase": "Bound"}}));
     let pod = web().spec(json!({"volumes": [{"name": "data", "ephemeral": {}}]}));
     assert_eq!(verdict(pod.clone(), [volume.clone(), class.clone(), claim.clone()]), Some(Code::NoPlaceToMovePods));
     assert_eq!(verdict(pod, [volume, class, claim.with(owned_by("v1", "Pod", "web-1"))]), None);
@@ -289,7 +291,14 @@ fn a_bound_volume_pins_its_pod_unless_it_is_made_anew_with_the_pod() {
 
 #[test]
 fn a_budget_without_a_status_expects_every_replica_of_the_controller() {
-    let manifest = budget("web", 0, 0).with(json!({"metadata": {"uid": null}, "spec": {"minAvailable": null, "maxUnavailable": 1}}));
-    let scaled = |replicas: u32| [manifest.clone(), running("web-2", 0.1, "p-2"), object("apps/v1", "ReplicaSet", "web").spec(json!({"replicas": replicas}))];
+    let manifest = budget("web", 0, 0)
+        .with(json!({"metadata": {"uid": null}, "spec": {"minAvailable": null, "maxUnavailable": 1}}));
+    let scaled = |replicas: u32| {
+        [
+            manifest.clone(),
+            running("web-2", 0.1, "p-2"),
+            object("apps/v1", "ReplicaSet", "web").spec(json!({"replicas": replicas})),
+        ]
+    };
     assert_eq!((verdict(web(), scaled(2)), verdict(web(), scaled(3))), (None, Some(Code::PdbBlocks)));
 }

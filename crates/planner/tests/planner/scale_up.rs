@@ -224,19 +224,38 @@ fn cluster_autoscalers_scale_up_benchmark_gets_its_answer() {
 
 #[test]
 fn a_spread_over_nodes_does_not_buy_a_node_for_each_pod() {
-    let over_hosts = spread("api", "DoNotSchedule")["topologySpreadConstraints"][0].clone().with(json!({"topologyKey": HOST}));
+    let over_hosts =
+        spread("api", "DoNotSchedule")["topologySpreadConstraints"][0].clone().with(json!({"topologyKey": HOST}));
     let over_zones = spread("api", "ScheduleAnyway")["topologySpreadConstraints"][0].clone();
     for expander in ["cheapest", "least-waste"] {
-        let pods = |rules: Value| replicas("api", 60, 0.1).map(move |pod| pod.spec(json!({"topologySpreadConstraints": rules})));
+        let pods = |rules: Value| {
+            replicas("api", 60, 0.1).map(move |pod| pod.spec(json!({"topologySpreadConstraints": rules})))
+        };
         let balanced = settings(json!({"balanceSimilarNodeGroups": true, "expander": expander}));
-        assert_eq!(Scene::new(zonal_pools()).add([balanced.clone()]).add(pods(json!([over_hosts, over_zones]))).preview().adds(), "a+1 b+1 c+1");
-        assert_eq!(Scene::new([pool("p", 4.0), balanced]).add(pods(json!([over_hosts.clone().with(json!({"minDomains": 3}))]))).preview().adds(), "p+3");
+        assert_eq!(
+            Scene::new(zonal_pools())
+                .add([balanced.clone()])
+                .add(pods(json!([over_hosts, over_zones])))
+                .preview()
+                .adds(),
+            "a+1 b+1 c+1"
+        );
+        assert_eq!(
+            Scene::new([pool("p", 4.0), balanced])
+                .add(pods(json!([over_hosts.clone().with(json!({"minDomains": 3}))])))
+                .preview()
+                .adds(),
+            "p+3"
+        );
     }
 }
 
 #[test]
 fn another_schedulers_pod_buys_a_node_only_once_it_is_reported_unschedulable() {
-    let mut scene = Scene::new([pool("p", 4.0), pod("job", 1.0).with(json!({"spec": {"schedulerName": "volcano"}, "status": {"conditions": []}}))]);
+    let mut scene = Scene::new([
+        pool("p", 4.0),
+        pod("job", 1.0).with(json!({"spec": {"schedulerName": "volcano"}, "status": {"conditions": []}})),
+    ]);
     assert!(scene.wait("1h").bought.is_empty());
     scene.pod("job").unschedulable = true;
     assert_eq!(scene.settle().bought, ["p"]);
@@ -251,9 +270,11 @@ fn a_pool_of_unknown_size_cannot_slip_past_a_cpu_limit() {
 
 #[test]
 fn a_new_disk_ties_its_pods_to_one_zone_and_a_shared_file_system_does_not() {
-    let class = object("storage.k8s.io/v1", "StorageClass", "late").with(json!({"provisioner": "x.example.com", "volumeBindingMode": "WaitForFirstConsumer"}));
+    let class = object("storage.k8s.io/v1", "StorageClass", "late")
+        .with(json!({"provisioner": "x.example.com", "volumeBindingMode": "WaitForFirstConsumer"}));
     let plan = |mode: &str| {
-        let claim = object("v1", "PersistentVolumeClaim", "data").spec(json!({"storageClassName": "late", "accessModes": [mode]}));
+        let claim = object("v1", "PersistentVolumeClaim", "data")
+            .spec(json!({"storageClassName": "late", "accessModes": [mode]}));
         let mount = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
         let pods = replicas("api", 3, 1.0).map(|pod| pod.spec(spread("api", "ScheduleAnyway")).spec(mount.clone()));
         Scene::new(zonal_pools()).add([class.clone(), claim]).add(pods).preview().adds()
