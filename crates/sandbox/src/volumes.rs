@@ -36,7 +36,7 @@ pub(crate) async fn provision(client: Client) {
         let name = format!("pvc-{}", claim.uid().unwrap_or_default());
         let in_zone = |zone| json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": well_known::ZONE, "operator": "In", "values": [zone]}]}]}});
         let volume = Patch::Apply(json!({
-            "apiVersion": "v1", "kind": "PersistentVolume",
+            "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name},
             "spec": {
                 "capacity": spec.resources.and_then(|resources| resources.requests),
                 "accessModes": spec.access_modes, "volumeMode": spec.volume_mode, "storageClassName": spec.storage_class_name,

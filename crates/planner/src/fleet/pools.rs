@@ -161,16 +161,20 @@ impl<'a> PoolView<'a> {
         draft: &mut Draft,
     ) {
         let members: Vec<&Member<'a>> = self.members.iter().map(|&at| &all[at]).collect();
-        let typical = |member: &&Member<'a>| {
-            member.standing == Standing::Usable
-                && member.is_of_type(self)
+        let is_current = |member: &&Member<'a>| {
+            member.is_of_type(self)
                 && member.node.allocatable.cpu > 0
                 && member.node.state.as_ref().is_none_or(|state| state.fingerprint == self.spec.fingerprint)
         };
-        let typical: Vec<_> = members.iter().copied().filter(typical).collect();
+        let current: Vec<_> = members.iter().copied().filter(is_current).collect();
+        let typical: Vec<_> = current.iter().copied().filter(|member| member.standing == Standing::Usable).collect();
         let stored = self.pool.status.learned.clone().filter(|learned| learned.fingerprint == self.spec.fingerprint);
         self.learned = template::learn(self.spec, &typical, snapshot).or(stored);
         self.template.complete(self.spec, self.learned.as_ref(), typical.first().copied(), snapshot);
+        current
+            .iter()
+            .filter(|member| member.is_arriving())
+            .for_each(|member| self.template.promise_at_most(&member.node.allocatable));
         self.failures = Failures::of(self.pool, &self.launches, settings, draft);
         match self.group {
             Some(group) => self.count_machines(group, &members, snapshot, settings, draft),

@@ -117,6 +117,13 @@ impl Template {
         self.residents.extend(without_daemon_set.map(|pod| pod.shape.clone()));
     }
 
+    /// A node shows its real size as soon as it registers, long before it is usable and can be learned from.
+    pub fn promise_at_most(&mut self, real: &Resources) {
+        for (name, amount) in real.iter() {
+            self.base.allocatable.set(name, self.base.allocatable.get(name).min(amount));
+        }
+    }
+
     pub fn is_known(&self) -> bool {
         self.base.allocatable.cpu > 0 && self.base.allocatable.memory > 0
     }

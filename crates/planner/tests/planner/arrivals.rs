@@ -55,7 +55,9 @@ fn an_undeclared_startup_taint_is_waited_for_and_pointed_out() {
 fn a_generous_estimate_wastes_one_launch_and_the_lesson_outlasts_the_node() {
     let generous = pool("p", 4.0).spec(json!({"allocatable": {"memory": "9100M"}}));
     let mut scene = Scene::new([generous, asking("big", json!({"memory": 9_037_933_121_u64}))]);
-    scene.settle().join(|node| node.allocatable.memory = 8_739_468 * 1024).wait("4h");
+    scene.settle().join(|node| (node.allocatable.memory, node.ready) = (8_739_468 * 1024, false)).wait("30s");
+    scene.node("p-1").ready = true;
+    scene.wait("4h");
     assert_eq!((scene.bought.len(), scene.snapshot.nodes.len(), scene.live().leaves()), (1, 0, vec![Code::TooLarge]));
     assert_eq!(scene.add([pod("small", 1.0)]).settle().bought.len(), 2);
 }

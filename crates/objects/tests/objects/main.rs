@@ -1,0 +1,26 @@
+#![cfg(test)]
+
+mod defaults;
+mod formats;
+mod mistakes;
+mod workloads;
+
+use model::{Key, Pod, Snapshot};
+use poolwright_objects::{Inventory, Notes};
+
+fn read(text: &str) -> (Snapshot, Notes) {
+    Inventory::of_manifests(text).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn error(text: &str) -> String {
+    Inventory::of_manifests(text).expect_err("it should be refused").to_string()
+}
+
+/// A pod called `p`. Its spec goes on from line 6, in flow style.
+fn pod_with(spec: &str) -> String {
+    format!("---\napiVersion: v1\nkind: Pod\nmetadata: {{name: p}}\nspec: {{\n{spec}\n}}\n")
+}
+
+fn pod<'a>(snapshot: &'a Snapshot, name: &str) -> &'a Pod {
+    &snapshot.pods[&Key::new(&"default".into(), &name.into())]
+}

@@ -1,0 +1,107 @@
+//! Times `poolwright plan` on Cluster Autoscaler's two loop benchmarks, and on reading a large dump.
+//! Every run is a new process, so nothing is warm. `docs/performance.md` has the results.
+
+use std::{
+    io::{BufWriter, Write},
+    process::Command,
+    time::Instant,
+};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+fn pool() -> Value {
+    let spec = json!({"autoscaling": true, "maxSize": 10_000, "allocatable": {"cpu": 10, "memory": 10_000}});
+    json!({"apiVersion": "poolwright.dev/v1alpha1", "kind": "NodePool", "metadata": {"name": "pool"}, "spec": spec})
+}
+
+fn node(at: usize) -> Value {
+    let metadata = json!({"name": format!("node-{at}"), "labels": {"poolwright.dev/pool": "pool"}});
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": {"cpu": 10, "memory": 10_000, "pods": 110}}})
+}
+
+fn pod(at: usize, amount: u32) -> Value {
+    let container = json!({"name": "main", "resources": {"requests": {"cpu": format!("{amount}m"), "memory": amount}}});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("pod-{at}")}, "spec": {"containers": [container]}})
+}
+
+fn evictable(at: usize, per_node: usize) -> Value {
+    let mut pod = pod(at, 100);
+    pod["metadata"]["annotations"] = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"});
+    pod["spec"]["nodeName"] = json!(format!("node-{}", at / per_node));
+    pod
+}
+
+/// With the bulk of a real pod, most of which Poolwright skips.
+fn stored(at: usize) -> Value {
+    let mut pod = evictable(at, 30);
+    let condition = |kind: &str| json!({"type": kind, "status": "True", "lastTransitionTime": "2026-07-30T12:00:00Z"});
+    pod["metadata"]["uid"] = json!(format!("{at:036}"));
+    pod["metadata"]["labels"] = json!({"app": format!("app-{}", at % 3000)});
+    pod["spec"]["containers"][0]["env"] =
+        (0..20).map(|at| json!({"name": format!("SETTING_{at}"), "value": "some-configured-value"})).collect();
+    pod["status"] = json!({"phase": "Running", "conditions": (["Initialized", "Ready", "ContainersReady", "PodScheduled"].map(condition))});
+    pod
+}
+
+fn measure(
+    name: &str,
+    runs: usize,
+    as_yaml: bool,
+    objects: impl Iterator<Item = Value>,
+    expected: (u64, usize),
+) -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    let mut out = BufWriter::new(file.as_file());
+    write!(out, "{}", if as_yaml { "kind: List\nitems:\n" } else { r#"{"kind": "List", "items": ["# })?;
+    for (at, object) in objects.enumerate() {
+        match as_yaml {
+            true => writeln!(
+                out,
+                "-{}",
+                objects::crd::to_yaml(&[object])?.trim_start_matches('-').trim_end().replace('\n', "\n  ")
+            )?,
+            false => write!(out, "{}{object:#}", if at == 0 { "" } else { "," })?,
+        }
+    }
+    write!(out, "{}", if as_yaml { "" } else { "]}" })?;
+    out.flush()?;
+
+    let (mut planning, mut whole) = (Vec::new(), Vec::new());
+    for _ in 0..runs {
+        let started = Instant::now();
+        let output = Command::new(env!("CARGO_BIN_EXE_poolwright"))
+            .args(["plan", "-o", "json", "-f"])
+            .arg(file.path())
+            .output()?;
+        whole.push(started.elapsed().as_secs_f64() * 1000.0);
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let plan: Value = serde_json::from_slice(&output.stdout)?;
+        let answer = (plan["scaleUp"][0]["nodes"].as_u64().unwrap_or(0), plan["remove"].as_array().map_or(0, Vec::len));
+        ensure!(answer == expected, "{name}: it adds and removes {answer:?}, not {expected:?}");
+        planning.extend(plan["planMillis"].as_f64());
+    }
+    planning.sort_by(f64::total_cmp);
+    whole.sort_by(f64::total_cmp);
+    let (median, slowest, megabytes) =
+        (planning[runs / 2], planning[runs - 1], file.as_file().metadata()?.len() / 1_000_000);
+    println!(
+        "{name} ({megabytes} MB): planMillis {median:.1} (slowest {slowest:.1}), whole command {:.0} ms",
+        whole[runs / 2]
+    );
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    measure("scale-up", 21, false, [pool()].into_iter().chain((0..10_000).map(|at| pod(at, 200))), (200, 0))?;
+    measure(
+        "scale-down",
+        21,
+        false,
+        [pool()].into_iter().chain((0..400).map(node)).chain((0..16_000).map(|at| evictable(at, 40))),
+        (0, 240),
+    )?;
+    let dump = || [pool()].into_iter().chain((0..5000).map(node)).chain((0..150_000).map(stored));
+    measure("large JSON dump", 3, false, dump(), (0, 3500))?;
+    measure("large YAML dump", 3, true, dump(), (0, 3500))
+}

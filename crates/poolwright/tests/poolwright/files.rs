@@ -1,0 +1,101 @@
+//! `plan` and `fit` with no cluster.
+
+use serde_json::{Value, json};
+
+use crate::command::run;
+
+fn list(items: &[Value]) -> String {
+    json!({"kind": "List", "items": items}).to_string()
+}
+
+fn node(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"allocatable": {"cpu": 4, "memory": "8Gi", "pods": 10}}})
+}
+
+fn pod(name: &str, cpu: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}})
+}
+
+#[test]
+fn plan_prices_the_example() {
+    let plan = run(&["plan", "-f", "examples/incidents", "-o", "json"], "").json();
+    let added: Vec<_> =
+        plan["scaleUp"].as_array().unwrap().iter().map(|launch| json!([launch["pool"], launch["nodes"]])).collect();
+    assert_eq!(json!(added), json!([["general-1", 1], ["general-2", 1], ["memory", 1]]));
+    assert_eq!((&plan["hourlyCost"]["before"], &plan["hourlyCost"]["after"]), (&json!(0.0), &json!(0.706)));
+    assert_eq!([&plan["remove"], &plan["keep"], &plan["unplaceable"]], [&json!([]); 3]);
+    assert!(plan["planMillis"].is_f64() && plan["actions"].as_array().unwrap().len() == 3);
+}
+
+#[test]
+fn fit_keeps_the_api_off_the_memory_pool() {
+    let fit = run(&["fit", "-f", "examples/incidents", "-o", "json"], "").json();
+    assert_eq!(
+        (&fit["pods"][0]["pod"], &fit["pods"][0]["pools"]),
+        (&json!("default/incident-api-1"), &json!(["general-1", "general-2"]))
+    );
+    assert_eq!(
+        (&fit["pods"][4]["pod"], &fit["pods"][4]["pools"]),
+        (&json!("default/monthly-report"), &json!(["memory"]))
+    );
+}
+
+#[test]
+fn fit_leaves_a_nominated_pod_its_room_unless_it_is_outranked() {
+    let with = |mut pod: Value, priority: i32, nominated: &str| {
+        (pod["spec"]["priority"], pod["status"]) = (json!(priority), json!({"nominatedNodeName": nominated}));
+        pod
+    };
+    let absurd = (0..3).map(|at| with(pod(&format!("absurd-{at}"), json!(9e18)), 5, "b"));
+    let pods = [
+        with(pod("nominee", json!(3)), 5, "a"),
+        with(pod("peer", json!(2)), 5, ""),
+        with(pod("senior", json!(2)), 6, ""),
+        with(pod("vast", json!(100)), 6, ""),
+    ];
+    let items: Vec<_> = [node("a"), node("b")].into_iter().chain(absurd).chain(pods).collect();
+    let fit = run(&["fit", "-f", "-", "-o", "json"], &list(&items)).json();
+    let nodes: Vec<_> = fit["pods"].as_array().unwrap()[3..].iter().map(|pod| &pod["nodes"]).collect();
+    assert_eq!(json!(nodes), json!([["a"], [], ["a", "b"], []]));
+}
+
+#[test]
+fn plan_exits_0_unless_asked_to_fail() {
+    let input = list(&[node("idle"), pod("vast", json!(100))]);
+    let status = |extra: &[&str]| run(&[&["plan", "-f", "-"], extra].concat(), &input).status;
+    assert_eq!([status(&[]), status(&["--fail-on", "disruption"]), status(&["--fail-on", "unplaceable"])], [0, 1, 1]);
+    assert_eq!(run(&["plan", "-f", "examples/incidents", "--fail-on", "disruption,unplaceable"], "").status, 0);
+}
+
+#[test]
+fn unusable_input_or_arguments_exit_2_with_nothing_on_standard_output() {
+    let cases: [(&[&str], &str, &str); 7] = [
+        (&["plan", "-f", "no-such.yaml"], "", "no-such.yaml: cannot be read"),
+        (&["plan", "-f", "-", "-o", "json"], "", "no Kubernetes objects found"),
+        (&["fit", "-f", "-"], "kind: [", "standard input:"),
+        (
+            &["sandbox", "-f", "-"],
+            "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {}",
+            "standard input:4: Pod/p: spec.containers: missing",
+        ),
+        (&["plan"], "", "give -f"),
+        (&["run"], "", "no cluster to connect to"),
+        (&["run", "--listen", "everywhere"], "", "like 127.0.0.1:8085"),
+    ];
+    for (arguments, input, expected) in cases {
+        let outcome = run(arguments, input);
+        assert_eq!((outcome.status, outcome.stdout.as_str()), (2, ""), "{arguments:?}");
+        assert!(outcome.stderr.contains(expected), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn text_from_the_input_cannot_drive_the_terminal() {
+    let name = "x\u{1b}[2J\u{202e}\r\n";
+    let good = list(&[node(name), pod(name, json!(100)), json!({"apiVersion": "a.b/v1", "kind": name})]);
+    for (command, input) in [("plan", &good), ("fit", &good), ("plan", &list(&[pod(name, json!(name))]))] {
+        let outcome = run(&[command, "-f", "-"], input);
+        let all = outcome.stdout + &outcome.stderr;
+        assert!(all.contains(r"x\u{1b}[2J") && !all.contains(['\u{1b}', '\u{202e}', '\r']), "{all}");
+    }
+}

@@ -1,0 +1,10 @@
+//! The binary, from outside: on files, on a real control plane, and against the real scheduler.
+#![cfg(test)]
+
+mod command;
+mod docs;
+mod files;
+#[cfg(target_os = "linux")]
+mod live;
+#[cfg(target_os = "linux")]
+mod oracle;
