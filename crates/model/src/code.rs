@@ -26,7 +26,7 @@ codes! {
     NoPools TooLarge ResourceUndeclared NotModelled Expendable WaitingForPreemption ScaleUpDelayed
     PoolAtMaximum PoolNotAutoscaled PoolBackedOff NodeShapeUnknown ClusterLimit PriceUnknown
     // Why a machine is added or removed.
-    PendingPods BelowMinimum BelowSize Empty Underutilized Unready AboveMaximum AboveSize
+    PendingPods BelowMinimum BelowSize Empty Underutilized Unready AboveMaximum AboveSize NodeLost
     // Why a node stays.
     NotInAPool NoMachine StateUnreadable Arriving Leaving NotReady PoolAtMinimum AtSize PoolScaleUpOnly
     ScaleDownDisabled ScaleDownDisabledAnnotation Utilized NeededForPods NoPlaceToMovePods ZoneSpread

@@ -97,6 +97,22 @@ impl Requirement {
     }
 }
 
+/// As kubectl's `--selector` spells it.
+impl std::fmt::Display for Requirement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (key, values) = (&self.key, crate::some_of(&self.values, 5));
+        match self.operator {
+            Operator::In if self.values.len() == 1 => write!(f, "{key}={values}"),
+            Operator::In => write!(f, "{key} in ({values})"),
+            Operator::NotIn => write!(f, "{key} notin ({values})"),
+            Operator::Exists => write!(f, "{key}"),
+            Operator::DoesNotExist => write!(f, "!{key}"),
+            Operator::Gt => write!(f, "{key}>{values}"),
+            Operator::Lt => write!(f, "{key}<{values}"),
+        }
+    }
+}
+
 /// All requirements must hold, so an empty selector matches everything.
 /// Where Kubernetes has an absent selector match nothing, the model holds an `Option`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -62,7 +62,7 @@ impl Serialize for Money {
 
 impl<'de> Deserialize<'de> for Money {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        crate::quantity::string_or_number(deserializer, "a price like \"0.412\"")
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 

@@ -5,7 +5,8 @@ use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    Disk, Interned, Key, Kind, Labels, NodeSelector, ObjectRef, Resources, Selector, Symbol, Taint, Time, Toleration,
+    Disk, Interned, Key, Kind, Labels, NodeSelector, ObjectRef, Requirement, Resources, Selector, Symbol, Taint, Time,
+    Toleration,
 };
 
 /// What a pod asks of a node by itself, whatever else runs there.
@@ -20,6 +21,13 @@ impl NodeFilter {
     pub fn selects(&self, name: &Symbol, labels: &Labels) -> bool {
         self.selector.matches(labels)
             && self.affinity.as_ref().is_none_or(|affinity| affinity.matches(Some(name), labels))
+    }
+
+    /// A requirement that these labels fail and that no other term could make up for.
+    pub fn unmet(&self, labels: &Labels) -> Option<&Requirement> {
+        let only_term =
+            self.affinity.iter().filter(|affinity| affinity.0.len() == 1).flat_map(|affinity| &affinity.0[0].labels.0);
+        self.selector.0.iter().chain(only_term).find(|requirement| !requirement.accepts(labels.value(&requirement.key)))
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {

@@ -60,8 +60,8 @@ pub struct PoolSpec {
     pub disruption_budget: Option<IntOrPercent>,
     /// Changes whenever the pool would make a different kind of node.
     pub fingerprint: String,
-    /// Fields that are set but that this version does not act on.
-    pub inactive_fields: Vec<&'static str>,
+    /// About fields that are set and have no effect.
+    pub cautions: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -52,16 +52,17 @@ pub(crate) fn birthmarks(fleet: &Fleet<'_>, pool: &PoolView<'_>) -> Birthmarks {
     marks
 }
 
-fn evicts(taint: &Taint, member: &Member<'_>) -> bool {
-    taint.effect == Effect::NoExecute
-        && member.pods.iter().any(|pod| pod.role != PodRole::Mirror && !pod.shape.filter.tolerates(taint))
+/// How many of the node's pods the taint drives off.
+fn victims(taint: &Taint, member: &Member<'_>) -> usize {
+    let pods = member.pods.iter().filter(|_| taint.effect == Effect::NoExecute);
+    pods.filter(|pod| pod.role != PodRole::Mirror && !pod.shape.filter.tolerates(taint)).count()
 }
 
 /// Whether a taint of ours is driving pods off the node.
 pub(crate) fn is_evicting_by_taint(member: &Member<'_>) -> bool {
     let node = member.node;
     node.state.as_ref().is_some_and(|state| {
-        node.taints.iter().any(|taint| state.taints.contains(&taint.id()) && evicts(taint, member))
+        node.taints.iter().any(|taint| state.taints.contains(&taint.id()) && victims(taint, member) > 0)
     })
 }
 
@@ -80,6 +81,10 @@ pub(crate) fn reconcile(fleet: &Fleet<'_>, unneeded: &BTreeSet<HostId>, allowanc
         if pool.is_none() && node.state.is_none() && !node.taints.iter().any(is_ours) {
             continue;
         }
+        // A preview leaves a removal's marks to the removal.
+        if fleet.pace == Pace::Preview && node.has_taint(well_known::REMOVING_TAINT) {
+            continue;
+        }
         let state = node.state.clone().unwrap_or_else(|| NodeState {
             version: NodeState::VERSION,
             fingerprint: pool.map(|pool| pool.spec.fingerprint.clone()).unwrap_or_default(),
@@ -96,7 +101,7 @@ pub(crate) fn reconcile(fleet: &Fleet<'_>, unneeded: &BTreeSet<HostId>, allowanc
                 member.removal.is_some_and(|removal| removal.is_stored()) || member.machine_is_deleting() || in_doubt;
             marks.follow_removal(member, pool, removing, unneeded.contains(&host), draft);
         }
-        marks.write(node, fleet.pace, draft);
+        marks.write(member, fleet.pace, draft);
         if let (Some(taint), Some(pool)) = (member.undeclared_taint, pool) {
             draft.plan.notices.push(pool.notice("UndeclaredTaint", &undeclared_taint(taint)).warning());
         }
@@ -115,7 +120,7 @@ impl Marks {
         let node = member.node;
         apply_pool(node, pool, &mut self.labels, &mut self.taints);
         // A NoExecute taint evicts past every PDB, so it goes on only as fast as the budget allows.
-        let is_new = |taint: &Taint| evicts(taint, member) && !node.taints.contains(taint);
+        let is_new = |taint: &Taint| victims(taint, member) > 0 && !node.taints.contains(taint);
         if fleet.pace == Pace::Live && self.taints.iter().any(is_new) {
             if fleet.halt.is_none() && allowance.refusal(member, Code::Reconciled).is_none() {
                 allowance.take(member, Code::Reconciled);
@@ -177,7 +182,8 @@ impl Marks {
         }
     }
 
-    fn write(self, node: &Node, pace: Pace, draft: &mut Draft) {
+    fn write(self, member: &Member<'_>, pace: Pace, draft: &mut Draft) {
+        let node = member.node;
         let set = self
             .labels
             .iter()
@@ -187,7 +193,10 @@ impl Marks {
             node.labels.iter().filter(|(key, _)| self.labels.value(key).is_none()).map(|(key, _)| (key.clone(), None));
         let labels: Vec<_> = set.chain(unset).collect();
         let added =
-            self.taints.iter().filter(|taint| !node.taints.contains(taint)).map(|taint| format!("add taint {taint}"));
+            self.taints.iter().filter(|taint| !node.taints.contains(taint)).map(|taint| match victims(taint, member) {
+                0 => format!("add taint {taint}"),
+                pods => format!("add taint {taint}, which evicts {} past any PDB", model::counted(pods, "pod")),
+            });
         let removed = node
             .taints
             .iter()

@@ -22,6 +22,8 @@ pub struct Plan {
     pub unplaceable: Vec<(Vec<Key>, Reason)>,
     /// Pending pods that will have one.
     pub placed_pods: usize,
+    /// Pools that cannot reach their `size` or `minSize`.
+    pub undersized: Vec<(Symbol, Reason)>,
     pub cost: Cost,
 }
 

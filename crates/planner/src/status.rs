@@ -137,16 +137,13 @@ fn warning(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &Draft) -> Option<Reas
         ))
     };
     let shrinking = draft.plan.removals.iter().any(|removal| removal.pool == *pool.name());
-    let inactive = &pool.spec.inactive_fields;
+    let cautions = &pool.spec.cautions;
     (too_large && !shrinking)
         .then(stuck)
         .flatten()
+        .or_else(|| draft.plan.undersized.iter().find(|(name, _)| name == pool.name()).map(|(_, why)| why.clone()))
         .or_else(|| members.find_map(|member| member.undeclared_taint).map(marks::undeclared_taint))
-        .or_else(|| {
-            (!inactive.is_empty()).then(|| {
-                Reason::new(Code::InactiveFields, format!("this version does not act on {}", inactive.join(", ")))
-            })
-        })
+        .or_else(|| (!cautions.is_empty()).then(|| Reason::new(Code::InactiveFields, cautions.join("; "))))
 }
 
 fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {

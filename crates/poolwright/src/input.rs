@@ -7,7 +7,7 @@ use model::{Snapshot, some_of};
 use objects::{Inventory, Notes};
 use operator::{Connection, Target};
 
-use crate::terminal::note;
+use crate::terminal::{Format, note};
 
 /// More warnings than this are only in the JSON.
 const WARNINGS_SHOWN: usize = 20;
@@ -41,10 +41,19 @@ pub struct Input {
     namespace: Option<String>,
     #[command(flatten)]
     cluster: Cluster,
+    /// The output format
+    #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+    /// Caught, to say that -f was meant
+    #[arg(hide = true)]
+    stray: Vec<String>,
 }
 
 impl Input {
     pub fn read(&self) -> Result<(Snapshot, Notes)> {
+        if let Some(path) = self.stray.first() {
+            return Err(anyhow!("unexpected argument {path:?}; files are given with -f, as in `-f {path}`"));
+        }
         let mut notes = Notes::default();
         let mut inventory = if self.live || self.files.is_empty() {
             crate::commands::runtime()?.block_on(self.read_live(&mut notes)).map_err(|error| {

@@ -25,7 +25,7 @@ enum Command {
     /// Show which nodes would be added and removed, and what they cost
     Plan(commands::plan::Arguments),
     /// Show where each pending pod could run
-    Fit(commands::fit::Arguments),
+    Fit(input::Input),
     /// Start a real local control plane with virtual nodes, and the operator
     Sandbox(commands::sandbox::Arguments),
     /// Run the operator

@@ -1,7 +1,7 @@
 //! Applies objects of any kind.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     time::{Duration, Instant},
 };
 
@@ -13,7 +13,7 @@ use kube::{
     discovery::{Scope, pinned_kind},
 };
 use model::Kind;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// How long an object may wait for what it depends on: a CRD to be served, a ServiceAccount to be made.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -24,6 +24,17 @@ type Resources = HashMap<GroupVersionKind, (ApiResource, Scope)>;
 pub(crate) async fn apply(client: &Client, mut objects: Vec<Value>) -> Result<()> {
     // Pools and admission's defaults come before the workloads that they shape.
     let makes_pods = |object: &Value| object["spec"].get("template").or(object["spec"].get("containers")).is_some();
+    // Many manifests count on a namespace that their installer makes.
+    let namespaces: BTreeSet<&str> = objects
+        .iter()
+        .filter_map(|object| object["metadata"]["namespace"].as_str())
+        .filter(|name| !name.is_empty())
+        .collect();
+    let namespaces: Vec<Value> = namespaces
+        .into_iter()
+        .map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
+        .collect();
+    objects.splice(0..0, namespaces);
     objects.sort_by_key(makes_pods);
     let (mut resources, mut deadline) = (Resources::new(), Instant::now() + PATIENCE);
     while !objects.is_empty() {

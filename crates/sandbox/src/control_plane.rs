@@ -164,7 +164,7 @@ impl ControlPlane {
         let controllers = options.controllers.as_deref().unwrap_or("*");
         servers.start(
             "kube-controller-manager",
-            &words(&format!("{common} --controllers={controllers} --root-ca-file=certificates/apiserver.crt")),
+            &words(&format!("{common} --controllers={controllers} --pvclaimbinder-sync-period=3s --root-ca-file=certificates/apiserver.crt")),
         )?;
         if !options.without_scheduler {
             servers.start("kube-scheduler", &words(common))?;

@@ -77,7 +77,9 @@ impl Probe<'_> {
         self.obstacle()
             .or_else(|| host.cordon_repels(filter).then_some(Misfit::Cordoned))
             .or_else(|| filter.untolerated(&host.taints).cloned().map(Misfit::Taint))
-            .or_else(|| (!self.admitted.contains(id)).then_some(Misfit::NodeSelector))
+            .or_else(|| {
+                (!self.admitted.contains(id)).then(|| Misfit::NodeSelector(filter.unmet(&host.labels).cloned()))
+            })
             .or_else(|| self.check_ports(id).err())
             .or_else(|| state.free.shortages(&self.shape.requests).next().map(|name| Misfit::Resource(name.into())))
             .or_else(|| self.check_volumes(id).err())

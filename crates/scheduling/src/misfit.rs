@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use model::{Code, Reason, Symbol, Taint};
+use model::{Code, Reason, Requirement, Symbol, Taint};
 
 /// In the order in which the filters run, so a later one is a nearer miss.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,7 +12,8 @@ pub enum Misfit {
     ClaimInUse(Symbol),
     Cordoned,
     Taint(Taint),
-    NodeSelector,
+    /// The first requirement that the node does not meet, if there is one to name.
+    NodeSelector(Option<Requirement>),
     HostPort(u16),
     Resource(Symbol),
     Disk(Symbol),
@@ -32,7 +33,7 @@ impl Misfit {
             Misfit::ClaimInUse(_) => Code::ClaimInUse,
             Misfit::Cordoned => Code::Cordoned,
             Misfit::Taint(_) => Code::UntoleratedTaint,
-            Misfit::NodeSelector => Code::NodeSelector,
+            Misfit::NodeSelector(_) => Code::NodeSelector,
             Misfit::HostPort(_) => Code::HostPortTaken,
             Misfit::Resource(_) => Code::InsufficientResources,
             Misfit::Disk(_) => Code::DiskConflict,
@@ -58,7 +59,8 @@ impl fmt::Display for Misfit {
             Misfit::ClaimInUse(claim) => write!(f, "claim {claim} is ReadWriteOncePod and in use"),
             Misfit::Cordoned => f.write_str("the node is cordoned"),
             Misfit::Taint(taint) => write!(f, "the taint {taint} is not tolerated"),
-            Misfit::NodeSelector => f.write_str("the node selector or node affinity does not match"),
+            Misfit::NodeSelector(Some(unmet)) => write!(f, "the pod asks for a node with {unmet}"),
+            Misfit::NodeSelector(None) => f.write_str("no term of the node affinity matches"),
             Misfit::HostPort(port) => write!(f, "host port {port} is taken"),
             Misfit::Resource(name) if name == "pods" => f.write_str("no pod slot is free"),
             Misfit::Resource(name) => write!(f, "not enough {name} is free"),

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use model::{
-    Autoscaler, Expander, IntOrPercent, Meta, Money, Object, Quantity, Resources, Settings, Symbol, catalogue,
-    well_known,
+    Autoscaler, Expander, IntOrPercent, Meta, Money, Object, Resources, Settings, Symbol, catalogue, well_known,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Span, spec_of, status_of};
+use super::{Amount, Span, spec_of, status_of};
 use crate::problem::{Problem, ensure, likely};
 
 /// Cluster-wide settings.
@@ -65,7 +64,7 @@ pub(crate) struct Spec {
     max_graceful_termination: Option<Span>,
     /// How long a drain may make no progress, beyond grace periods, before the node is given back. Default: 5m.
     max_drain_stall: Option<Span>,
-    /// Replace nodes by cheaper ones. Default: false.
+    /// Replace nodes by cheaper ones. Default: false. This version does not act on it.
     consolidation: Option<bool>,
     /// How many nodes may be disrupted at once: a count, or a percentage rounded up. Default: 10%.
     disruption_budget: Option<IntOrPercent>,
@@ -83,20 +82,20 @@ pub(crate) struct Spec {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Limits {
     max_nodes: Option<u32>,
-    max_cpu: Option<Quantity>,
-    max_memory: Option<Quantity>,
+    max_cpu: Option<Amount>,
+    max_memory: Option<Amount>,
     /// A pool without a price does not grow while this is set.
     max_hourly_cost: Option<Money>,
-    min_cpu: Option<Quantity>,
-    min_memory: Option<Quantity>,
+    min_cpu: Option<Amount>,
+    min_memory: Option<Amount>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct NodeType {
     name: Symbol,
-    cpu: Option<Quantity>,
-    memory: Option<Quantity>,
+    cpu: Option<Amount>,
+    memory: Option<Amount>,
     /// Offered as nvidia.com/gpu.
     gpus: Option<u32>,
     /// As in the kubernetes.io/arch label. Default: amd64.
@@ -106,7 +105,7 @@ struct NodeType {
 
 impl NodeType {
     fn into_model(self) -> catalogue::NodeType {
-        let (cpu, memory) = (self.cpu.unwrap_or_default().millis(), self.memory.unwrap_or_default().units());
+        let (cpu, memory) = (self.cpu.unwrap_or_default().0.millis(), self.memory.unwrap_or_default().0.units());
         let mut capacity = Resources { cpu, memory, ..Resources::default() };
         capacity.set(well_known::GPU, self.gpus.unwrap_or(0).into());
         catalogue::NodeType {
@@ -149,11 +148,11 @@ impl Spec {
         let limits = self.limits.unwrap_or_default();
         settings.limits = model::Limits {
             max_nodes: limits.max_nodes,
-            max_cpu: limits.max_cpu.map(Quantity::millis),
-            max_memory: limits.max_memory.map(Quantity::units),
+            max_cpu: limits.max_cpu.map(|cpu| cpu.0.millis()),
+            max_memory: limits.max_memory.map(|memory| memory.0.units()),
             max_hourly_cost: limits.max_hourly_cost,
-            min_cpu: limits.min_cpu.map(Quantity::millis),
-            min_memory: limits.min_memory.map(Quantity::units),
+            min_cpu: limits.min_cpu.map(|cpu| cpu.0.millis()),
+            min_memory: limits.min_memory.map(|memory| memory.0.units()),
         };
         settings.node_types = self.node_types.into_iter().flatten().map(NodeType::into_model).collect();
 

@@ -91,6 +91,7 @@ pub fn definitions() -> Vec<Value> {
                 ("Target", "integer", ".status.target"),
                 ("Usable", "integer", ".status.usable"),
                 ("Ready", "string", READY),
+                ("Growth", "string", r#".status.conditions[?(@.type=="CanGrow")].reason"#),
                 ("+Hourly", "string", ".status.hourlyCost"),
                 ("+Message", "string", r#".status.conditions[?(@.type=="Ready")].message"#),
             ],

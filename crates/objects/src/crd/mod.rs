@@ -8,7 +8,7 @@ mod virtual_options;
 use std::{borrow::Cow, time::Duration};
 
 pub use definitions::{definitions, to_yaml};
-use model::{Meta, Object, Operation, OperationSpec, OperationStatus, Symbol};
+use model::{Meta, Object, Operation, OperationSpec, OperationStatus, Quantity, Symbol};
 use schemars::JsonSchema;
 use serde::{
     Deserialize,
@@ -27,7 +27,25 @@ impl TryFrom<serde_json::Value> for Span {
     type Error = String;
 
     fn try_from(value: serde_json::Value) -> Result<Self, String> {
-        model::parse_duration(&value.as_str().map_or(value.to_string(), String::from)).map(Span)
+        let text = value.as_str().ok_or_else(|| format!("{value} is not a duration; add a unit, like {value}s"))?;
+        model::parse_duration(text).map(Span)
+    }
+}
+
+/// A quantity in a custom resource, where the API server takes a string or a whole number but no fraction.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(try_from = "serde_json::Value")]
+#[schemars(with = "Quantity", description = "")]
+struct Amount(Quantity);
+
+impl TryFrom<serde_json::Value> for Amount {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        if value.is_f64() {
+            return Err(format!("the API server refuses a bare fraction here; write \"{value}\", in quotes"));
+        }
+        Quantity::deserialize(value).map(Amount).map_err(|error| error.to_string())
     }
 }
 

@@ -3,13 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use model::{
-    Effect, IntOrPercent, Meta, Mode, Money, Object, Pool, PoolSpec, Provider, Quantity, Sizing, Symbol, Taint,
-    well_known,
+    Effect, IntOrPercent, Meta, Mode, Money, Object, Pool, PoolSpec, Provider, Sizing, Symbol, Taint, well_known,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Span, VirtualOptions, spec_of, status_of};
+use super::{Amount, Span, VirtualOptions, spec_of, status_of};
 use crate::{
     kinds::requests::check_resource_name,
     problem::{Problem, ensure, parse},
@@ -30,7 +29,7 @@ pub(crate) struct Spec {
     provider: Option<Provider>,
     /// Manage (the default) adds and removes nodes, ScaleUpOnly only adds them, Observe only reports.
     mode: Option<Mode>,
-    /// Retain (the default) lets go of the nodes when the pool is deleted.
+    /// Retain (the default) lets go of the nodes when the pool is deleted. This version does not act on Delete.
     deletion_policy: Option<DeletionPolicy>,
     /// The provider's name for the group. Default: the pool's name.
     provider_group: Option<Symbol>,
@@ -49,7 +48,7 @@ pub(crate) struct Spec {
     max_size: Option<u32>,
     /// Whether the size follows the pods. Default: false.
     autoscaling: Option<bool>,
-    /// Whether broken nodes are repaired. Default: false.
+    /// Whether broken nodes are repaired. Default: false. This version does not act on it.
     autohealing: Option<bool>,
     /// Under the priority expander, the pool with the highest is tried first. Default: 0.
     priority: Option<i32>,
@@ -60,24 +59,24 @@ pub(crate) struct Spec {
     /// Set once, when the node is created. It is not usable until something else removes them.
     startup_taints: Option<Vec<TaintSpec>>,
     /// What a node offers to pods. Default: learned from the nodes, else estimated from the catalogue.
-    allocatable: Option<BTreeMap<Symbol, Quantity>>,
+    allocatable: Option<BTreeMap<Symbol, Amount>>,
     /// The price of one node for one hour. Default: from the catalogue.
     hourly_price: Option<Money>,
     /// The Kubernetes version of new nodes.
     version: Option<String>,
     /// The system disk of new nodes.
     root_volume: Option<RootVolume>,
-    /// The provider's placement group.
+    /// The provider's placement group. This version does not act on it.
     placement_group: Option<Symbol>,
-    /// Settings that only one provider has.
+    /// Settings that only one provider has. For virtual: bootTime, startupTime, stock, quota, fault, allocatable, undeclaredTaints.
     #[schemars(schema_with = "any_object", default)]
     provider_options: Option<serde_json::Map<String, serde_json::Value>>,
-    /// How nodes are replaced.
+    /// How nodes are replaced. This version does not act on it.
     upgrade_policy: Option<UpgradePolicy>,
-    /// How long a deletion that was ordered may wait for pods. At most 1h.
+    /// How long a deletion that was ordered may wait for pods. At most 1h. This version does not act on it.
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "duration(self) <= duration('1h')", "message": "must be at most 1h"}]))]
     max_termination_grace_period: Option<Span>,
-    /// The age at which a node is replaced.
+    /// The age at which a node is replaced. This version does not act on it.
     max_node_age: Option<Span>,
     /// How many of its nodes may be disrupted at once, where that is stricter than the Autoscaler's budget.
     disruption_budget: Option<IntOrPercent>,
@@ -105,7 +104,7 @@ struct TaintSpec {
 #[serde(deny_unknown_fields)]
 struct RootVolume {
     r#type: Option<String>,
-    size: Option<Quantity>,
+    size: Option<Amount>,
 }
 
 #[derive(Default, PartialEq, Deserialize, JsonSchema)]
@@ -185,7 +184,7 @@ impl Spec {
         }
     }
 
-    fn inactive_fields(&self) -> Vec<&'static str> {
+    fn cautions(&self, sizing: Sizing) -> Vec<String> {
         let fields = [
             ("autohealing", self.autohealing == Some(true)),
             ("deletionPolicy", self.deletion_policy == Some(DeletionPolicy::Delete)),
@@ -194,11 +193,24 @@ impl Spec {
             ("maxNodeAge", self.max_node_age.is_some()),
             ("placementGroup", self.placement_group.is_some()),
         ];
-        fields.into_iter().filter(|(_, set)| *set).map(|(field, _)| field).collect()
+        let inactive: Vec<&str> = fields.into_iter().filter(|(_, set)| *set).map(|(field, _)| field).collect();
+        let about_size = match sizing {
+            Sizing::Fixed if self.autoscaling.is_none() && self.min_size.or(self.max_size).is_some() => {
+                Some("minSize and maxSize have no effect without `autoscaling: true`".into())
+            }
+            Sizing::Autoscaled { max, .. } if self.size > Some(max) => {
+                Some(format!("size is above maxSize, so it counts as {max}"))
+            }
+            _ => None,
+        };
+        let about_version =
+            (!inactive.is_empty()).then(|| format!("this version does not act on {}", inactive.join(", ")));
+        about_size.into_iter().chain(about_version).collect()
     }
 
     fn into_model(self, name: &Symbol) -> Result<PoolSpec, Problem> {
-        let (sizing, inactive_fields) = (self.sizing()?, self.inactive_fields());
+        let sizing = self.sizing()?;
+        let cautions = self.cautions(sizing);
         let grace = self.max_termination_grace_period.map_or(Duration::ZERO, |span| span.0);
         ensure(grace <= Duration::from_hours(1), "maxTerminationGracePeriod", "write at most 1h")?;
         for (field, value) in [("nodeType", &self.node_type), ("zone", &self.zone)] {
@@ -222,7 +234,7 @@ impl Spec {
             self.zone.as_deref().unwrap_or_default(),
             self.version.as_deref().unwrap_or_default(),
             root_volume.r#type.as_deref().unwrap_or_default(),
-            &root_volume.size.unwrap_or_default().units().to_string(),
+            &root_volume.size.unwrap_or_default().0.units().to_string(),
             &provider_options,
         ]);
         let kept_taints = taints("taints", self.taints, &[])?;
@@ -238,14 +250,18 @@ impl Spec {
             labels: labels.into(),
             startup_taints: taints("startupTaints", self.startup_taints, &kept_taints)?,
             taints: kept_taints,
-            allocatable: allocatable.into(),
+            allocatable: allocatable
+                .into_iter()
+                .map(|(name, amount)| (name, amount.0))
+                .collect::<BTreeMap<_, _>>()
+                .into(),
             hourly_price: self.hourly_price,
             version: self.version,
-            root_volume_bytes: root_volume.size.map(Quantity::units),
+            root_volume_bytes: root_volume.size.map(|size| size.0.units()),
             priority: self.priority.unwrap_or(0),
             disruption_budget: self.disruption_budget,
             fingerprint: format!("{fingerprint:016x}"),
-            inactive_fields,
+            cautions,
         })
     }
 }

@@ -53,6 +53,10 @@ pub(super) fn to_json(file: &str, text: &str, notes: &mut Notes) -> Result<Strin
             "this looks like a template; render it first, as with `helm template`".into()
         } else if indent.contains(|c| c != ' ') {
             "the line is indented with a tab or a no-break space; indent with plain spaces".into()
+        } else if source.starts_with("```") {
+            "this is a Markdown fence; remove it".into()
+        } else if text.lines().skip(line.saturating_sub(2)).take(2).any(|near| near.contains('\u{a0}')) {
+            "this line or the one before has a no-break space; replace it by a plain one".into()
         } else {
             message
         };

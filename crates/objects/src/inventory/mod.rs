@@ -98,7 +98,6 @@ impl Inventory {
         };
         let (mut id, decoded) =
             decode(kind, document.json, &self.namespace).map_err(|problem| document.error(&problem))?;
-        *notes.read.entry(kind.name()).or_default() += 1;
         spelling::warn_of_slips(document, &decoded, notes);
         if !self.in_files.insert(id.clone()) {
             if identify(kind, document.json).is_some() {
@@ -109,8 +108,18 @@ impl Inventory {
                 self.in_files.insert(id.clone());
             }
         }
+        *notes.read.entry(kind.name()).or_default() += usize::from(!self.has(&id));
         self.store(id, decoded, Some(document.file().into()));
         Ok(())
+    }
+
+    /// Of the kinds that are usually laid over a cluster, whether this object has been read already.
+    fn has(&self, id: &ObjectRef) -> bool {
+        let snapshot = &self.snapshot;
+        self.workloads.contains_key(id)
+            || snapshot.meta(id).is_some()
+            || (id.kind == Kind::Pod && snapshot.pods.contains_key(&id.key))
+            || (id.kind == Kind::PodDisruptionBudget && snapshot.budgets.contains_key(&id.key))
     }
 
     fn store(&mut self, id: ObjectRef, decoded: Decoded, file: Option<String>) {
@@ -227,7 +236,8 @@ impl Inventory {
 
     fn note_what_is_missing(&mut self, notes: &mut Notes) {
         let snapshot = &mut self.snapshot;
-        let bound = || snapshot.pods.values().filter(|pod| pod.node.is_some());
+        let bound =
+            || snapshot.pods.values().filter(|pod| pod.node.is_some() && pod.phase != model::PodPhase::Finished);
         let homeless =
             bound().filter(|pod| pod.node.as_ref().is_some_and(|node| !snapshot.nodes.contains_key(node))).count();
         if homeless > 0 {
@@ -257,9 +267,7 @@ fn note_pools(snapshot: &Snapshot, notes: &mut Notes) {
     }
     for (name, pool) in &snapshot.pools {
         let Ok(spec) = &pool.spec else { continue };
-        if !spec.inactive_fields.is_empty() {
-            notes.warn(format!("NodePool/{name}: this version does not act on {}", spec.inactive_fields.join(", ")));
-        }
+        spec.cautions.iter().for_each(|caution| notes.warn(format!("NodePool/{name}: {caution}")));
         let own_types = settings.map_or(&[][..], |settings| &settings.node_types);
         let unknown = spec.node_type.as_ref().filter(|node_type| catalogue::find(node_type, own_types).is_none());
         if let Some(node_type) = unknown.filter(|_| spec.allocatable.cpu == 0 && pool.status.learned.is_none()) {

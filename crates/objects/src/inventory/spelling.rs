@@ -7,7 +7,7 @@ use crate::{
     Document, Notes,
     decode::Decoded,
     kinds::{pod::Pod, workload::Workload},
-    problem::{Problem, likely},
+    problem::{Problem, ensure, likely},
 };
 
 /// The kind, or `None` for one that has no bearing on placement.
@@ -25,6 +25,11 @@ pub(super) fn recognise(document: &Document<'_>, notes: &mut Notes) -> Result<Op
         }
         return Ok(Some(kind));
     }
+    ensure(
+        name.chars().all(|c| c.is_ascii_alphanumeric()),
+        "kind",
+        "write it in plain letters and digits, like Deployment",
+    )?;
     let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
     let ours = likely(group, ["poolwright.dev", "poolwright.io"]).is_some();
     // Custom resources need a dot in their group, and may have any name.

@@ -22,6 +22,8 @@ fn in_a_pool() {
         ("allocatable: {memory: 16GB}", "spec.allocatable.memory: \"16GB\" is not a quantity; did you mean 16G?"),
         ("allocatable: {cpus: 4}", "spec.allocatable.cpus: unknown resource \"cpus\"; did you mean cpu?"),
         ("hourlyPrice: 0,41", "spec.hourlyPrice: \"0,41\" is not a price"),
+        ("hourlyPrice: 0.2", "spec.hourlyPrice: found number 0.2 where text belongs; put it in quotes"),
+        ("allocatable: {cpu: 7.8}", "spec.allocatable.cpu: the API server refuses a bare fraction here; write \"7.8\""),
         ("version: 1.30", "spec.version: found number 1.3 where text belongs; put it in quotes"),
         ("maxNodeAge: 30d", "spec.maxNodeAge: \"30d\" is not a duration"),
         ("labels: {a/b/c: x}", "spec.labels.a/b/c: \"a/b/c\" is not a valid key"),
@@ -91,6 +93,8 @@ fn in_the_kind_or_the_syntax() {
             "apiVersion: poolwright.dev/v1\nkind: NodePool",
             "input:1: NodePool: apiVersion: NodePool is not served as poolwright.dev/v1",
         ),
+        ("apiVersion: apps/v1\nkind: Ｄeployment", "input:2: Ｄeployment: kind: write it in plain letters"),
+        ("apiVersion:\u{a0}v1\nkind: Pod", "input:2: this line or the one before has a no-break space"),
         ("a: 1\n---\n", "input:1: kind: missing"),
         ("kind: Pod\nmetadata:\n\tname: p", "input:3: the line is indented with a tab"),
         ("kind: Pod\nmetadata:\n  name: {{ .Release.Name }}", "input:3: this looks like a template"),
@@ -122,6 +126,7 @@ fn a_slip_in_a_decisive_field_of_kubernetes_own_kinds_is_a_warning() {
     );
     assert!(warnings("containers: [{nodeSelector: {}}]")[0].contains("does not belong here"));
     assert!(warnings("containers: [{image: x, fieldOfTheFuture: 1}]").is_empty());
+    assert!(read(&pool("maxSize: 3")).1.warnings.first().unwrap().ends_with("without `autoscaling: true`"));
     assert!(read(&pool("nodeType: POP2-4C-16")).1.warnings.first().unwrap().ends_with("did you mean POP2-4C-16G?"));
 }
 

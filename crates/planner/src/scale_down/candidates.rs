@@ -41,7 +41,8 @@ pub(crate) fn veto(fleet: &Fleet<'_>, member: &Member<'_>) -> Option<Reason> {
     let node = member.node;
     let Some(pool) = fleet.pool_of(member) else {
         let named = node.labels.get(well_known::POOL_LABEL).map(|name| fleet.why_no_pool(name));
-        return Some(named.unwrap_or_else(|| Reason::new(Code::NotInAPool, "it belongs to no pool")));
+        let message = if node.is_control_plane() { "it is a control-plane node" } else { "it belongs to no pool" };
+        return Some(named.unwrap_or_else(|| Reason::new(Code::NotInAPool, message)));
     };
     let own = [
         (node.scale_down_disabled, Code::ScaleDownDisabledAnnotation, "it is marked scale-down-disabled"),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use model::{
-    Code, Machine, MachineState, Operation, OperationSpec, OperationType, Phase, Reason, Time, Unmatched, counted,
+    Code, Machine, MachineState, Operation, OperationSpec, OperationType, Phase, Reason, Time, Unmatched, some_of,
 };
 
 use crate::{
@@ -50,7 +50,10 @@ fn suspect<'f, 'a>(fleet: &'f Fleet<'a>, pool: &PoolView<'a>) -> Option<&'f Memb
 /// The strays that no launch accounts for, and why none may be deleted, if that is so.
 pub(crate) fn unmatched(fleet: &Fleet<'_>, pool: &PoolView<'_>, now: Time) -> (Option<Unmatched>, Option<Reason>) {
     let stored = pool.pool.status.unmatched.as_ref();
-    let Some(group) = pool.group else { return (stored.cloned(), None) };
+    if pool.group.is_none() {
+        return (stored.cloned(), None);
+    }
+    let joined = pool.members.iter().filter(|&&at| fleet.members[at].machine.is_some()).count();
     let unknown: Vec<&str> = pool
         .strays
         .iter()
@@ -59,15 +62,15 @@ pub(crate) fn unmatched(fleet: &Fleet<'_>, pool: &PoolView<'_>, now: Time) -> (O
         .collect();
     let digest = format!("{:016x}", model::stable_hash(unknown.iter().copied()));
     let since = stored.filter(|stored| stored.digest == digest).map_or(now.whole_seconds(), |stored| stored.since);
-    let strays = counted(pool.strays.len(), "machine");
+    let strays = some_of(&pool.strays.iter().map(|machine| &machine.id).collect::<Vec<_>>(), 3);
     let alarm = match suspect(fleet, pool) {
         Some(member) => Some(format!(
-            "no node matches {strays}, and node {} matches no machine; check their providerIDs",
+            "no node matches machine {strays}, and node {} matches no machine; check their providerIDs",
             member.node.name
         )),
-        None if unknown.len() * 2 > group.machines.len() => {
-            Some(format!("no node matches {strays}, which is most of the group"))
-        }
+        None if !unknown.is_empty() && unknown.len() >= joined => Some(format!(
+            "no node matches machine {strays}, which is half of the group or more; restart their kubelets, or delete them at the provider"
+        )),
         None => None,
     };
     let alarm = alarm.map(|message| Reason::new(Code::MachinesUnmatched, format!("{message}. None is deleted")));
@@ -100,7 +103,7 @@ pub(super) fn clean_up(fleet: &Fleet<'_>, draft: &mut Draft) {
                 _ if alarm.is_none()
                     && unmatched.as_ref().is_some_and(|unmatched| draft.reached(unmatched.since + patience)) =>
                 {
-                    Reason::new(Code::NeverJoined, format!("machine {} has no node", machine.id))
+                    Reason::new(Code::NodeLost, format!("machine {} has no node", machine.id))
                 }
                 _ => continue,
             };

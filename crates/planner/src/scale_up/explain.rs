@@ -28,9 +28,13 @@ pub(super) fn unplaced(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>, draft: &m
         draft.plan.unplaceable.push((pods.iter().map(|pod| pod.key.clone()).collect(), reason));
     }
     for (at, pool) in fleet.pools.iter().enumerate() {
+        let (size, least) = (packer.room.size(at), pool.bounds().0);
+        if let Some(why) = packer.room.why_not(at).filter(|_| size < least && pool.hands_off.is_none()) {
+            let message = format!("it has {size} of {}: {}", model::counted(least as usize, "node"), why.message);
+            draft.plan.undersized.push((pool.name().clone(), Reason::new(why.code, message)));
+        }
         if let Some(limit) = packer.room.why_not(at).filter(|reason| reason.code == Code::ClusterLimit)
-            && (packer.room.size(at) < pool.bounds().0
-                || packer.batches.iter().any(|batch| batch.left() > 0 && batch.hostable[at]))
+            && (size < least || packer.batches.iter().any(|batch| batch.left() > 0 && batch.hostable[at]))
         {
             draft.plan.notices.push(pool.notice("MaxNodesTotalReached", &limit).warning());
         }
@@ -66,7 +70,9 @@ fn by_pool(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>, batch: usize) -> Reas
         }
     }
     reasons.sort_by_key(|(reason, _)| std::cmp::Reverse(nearness(reason.code)));
-    let Some((nearest, _)) = reasons.first() else { return Reason::new(Code::NoPools, "there is no NodePool to grow") };
+    let Some((nearest, _)) = reasons.first() else {
+        return Reason::new(Code::NoPools, "there is no NodePool to grow; add one to the input");
+    };
     let parts =
         reasons.iter().map(|(reason, pools)| format!("{}: {}", model::some_of(pools, POOLS_NAMED), reason.message));
     Reason::new(nearest.code, parts.collect::<Vec<_>>().join("; "))

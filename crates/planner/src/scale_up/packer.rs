@@ -370,10 +370,13 @@ impl<'f, 'a> Packer<'f, 'a> {
         self.log.iter().map(|(_, host)| *host)
     }
 
-    /// By pool: how many nodes to add, and the pods that those beyond its floor are for.
+    /// By pool: how many nodes to add, and the pods that they are for. A pool that only reaches its floor has none.
     pub fn orders(&self) -> Vec<(u32, Vec<&'a Pod>)> {
         let mut orders: Vec<_> = self.room.added.iter().map(|&nodes| (nodes, Vec::new())).collect();
-        let bought = self.coming.iter().filter(|coming| coming.origin == Origin::Bought);
+        let growing: FxHashSet<usize> =
+            self.coming.iter().filter(|coming| coming.origin == Origin::Bought).map(|coming| coming.pool).collect();
+        let bought =
+            self.coming.iter().filter(|coming| coming.origin != Origin::Ordered && growing.contains(&coming.pool));
         let pool_of: FxHashMap<HostId, usize> = bought.map(|coming| (coming.host, coming.pool)).collect();
         let mut seen = vec![0; self.batches.len()];
         for (batch, host) in &self.log {

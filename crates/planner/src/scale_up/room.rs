@@ -59,7 +59,7 @@ impl<'f, 'a> Room<'f, 'a> {
         let full = || {
             let max = pool.bounds().1;
             (self.size(at) >= max).then(|| match pool.spec.sizing {
-                Sizing::Fixed => Reason::new(Code::PoolNotAutoscaled, "autoscaling is off"),
+                Sizing::Fixed => Reason::new(Code::PoolNotAutoscaled, "its autoscaling is off"),
                 Sizing::Autoscaled { .. } => Reason::new(Code::PoolAtMaximum, format!("at its maxSize of {max}")),
             })
         };

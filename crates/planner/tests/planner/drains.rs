@@ -231,3 +231,9 @@ fn a_ready_node_is_not_deleted_because_a_list_lacks_its_machine() {
     scene.group("p").machines.remove(0);
     assert_given_back(scene.wait("16m"), Phase::Failed, Code::NoMachine);
 }
+
+#[test]
+fn a_preview_leaves_a_drain_under_way_as_it_is() {
+    let plan = draining(web(1)).preview();
+    assert_eq!((plan.actions.len(), plan.keeps("p-1")), (0, Code::Leaving));
+}

@@ -134,3 +134,14 @@ fn the_history_is_capped_and_names_are_never_reused() {
     assert_eq!(scene.snapshot.operations.len(), 100);
     assert_eq!(scene.snapshot.operations.keys().next_back().unwrap(), "p-0120");
 }
+
+#[test]
+fn a_pool_that_cannot_reach_its_minimum_says_why() {
+    let mut scene =
+        Scene::new([pool("p", 4.0).spec(json!({"minSize": 3})), settings(json!({"limits": {"maxNodes": 1}}))]);
+    assert_eq!(
+        scene.preview().undersized[0].1.message,
+        "it has 1 of 3 nodes: another node would exceed limits.maxNodes"
+    );
+    assert_eq!(scene.settle().condition("p", "NeedsAttention"), "True ClusterLimit");
+}

@@ -48,7 +48,7 @@ pub fn object(api_version: &str, kind: &str, name: &str) -> Value {
 pub fn pool(name: &str, cpu: f64) -> Value {
     object("poolwright.dev/v1alpha1", "NodePool", name).spec(json!({
         "provider": "virtual", "zone": "a", "autoscaling": true, "maxSize": 100,
-        "allocatable": {"cpu": cpu, "memory": format!("{}Gi", cpu * 4.0)},
+        "allocatable": {"cpu": cpu.to_string(), "memory": format!("{}Gi", cpu * 4.0)},
     }))
 }
 

@@ -13,15 +13,6 @@ use crate::{
     terminal::{self, Format, Page},
 };
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(flatten)]
-    input: Input,
-    /// The output format
-    #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "text")]
-    output: Format,
-}
-
 #[derive(Serialize)]
 struct Document<'a> {
     pods: Vec<Entry<'a>>,
@@ -70,12 +61,12 @@ fn entry<'a>(pod: &Pod, verdict: &'a Verdict, pools: &'a [Symbol]) -> Entry<'a> 
     }
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
-    let (snapshot, notes) = arguments.input.read()?;
+pub fn run(input: &Input) -> Result<()> {
+    let (snapshot, notes) = input.read()?;
     input::report(&notes);
     let (pools, new_nodes): (Vec<_>, Vec<_>) = planner::new_nodes(&snapshot, super::now()).into_iter().unzip();
     let verdicts = scheduling::judge(&snapshot, &new_nodes);
-    if arguments.output == Format::Json {
+    if input.output == Format::Json {
         let pods = verdicts.iter().map(|(pod, verdict)| entry(pod, verdict, &pools)).collect();
         return terminal::print_json(&Document { pods, input: &notes });
     }

@@ -22,9 +22,7 @@ const ENTRIES_SHOWN: usize = 20;
 pub struct Arguments {
     #[command(flatten)]
     input: Input,
-    /// The output format
-    #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+
     /// Exit with status 1 if the plan has this. Repeatable
     #[arg(long, value_enum, value_name = "WHAT", value_delimiter = ',')]
     fail_on: Vec<Finding>,
@@ -45,30 +43,33 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let millis = started.elapsed().as_secs_f64() * 1000.0;
     note_catalogue(&snapshot, &mut notes);
     input::report(&notes);
-    match arguments.output {
+    match arguments.input.output {
         Format::Text => page(&plan).print()?,
         Format::Json => terminal::print_json(&document(&plan, &notes, millis))?,
     }
-    let failure = match () {
-        () if arguments.fail_on.contains(&Finding::Disruption) && disrupts(&plan, &snapshot) => {
-            "the plan disrupts nodes"
+    for finding in &arguments.fail_on {
+        let (what, names): (_, Vec<String>) = match finding {
+            Finding::Disruption => ("the plan disrupts", disrupted(&plan, &snapshot).map(Symbol::to_string).collect()),
+            Finding::Unplaceable => (
+                "there is no node for",
+                plan.unplaceable.iter().flat_map(|(pods, _)| pods).map(ToString::to_string).collect(),
+            ),
+        };
+        if !names.is_empty() {
+            return Err(Failed(anyhow!("{what} {} (--fail-on)", some_of(&names, 3))).into());
         }
-        () if arguments.fail_on.contains(&Finding::Unplaceable) && !plan.unplaceable.is_empty() => {
-            "some pods stay without a node"
-        }
-        () => return Ok(()),
-    };
-    Err(Failed(anyhow!("{failure} (--fail-on)")).into())
+    }
+    Ok(())
 }
 
-fn disrupts(plan: &Plan, snapshot: &Snapshot) -> bool {
-    let evicts_by_taint = |step: &Step| {
-        let Step::PatchNode(patch) = step else { return false };
-        patch.taints.iter().flatten().any(|taint| {
-            taint.effect == model::Effect::NoExecute && !snapshot.nodes[&patch.node].taints.contains(taint)
-        })
-    };
-    !plan.removals.is_empty() || plan.actions.iter().any(|action| evicts_by_taint(&action.step))
+fn disrupted<'a>(plan: &'a Plan, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Symbol> {
+    let tainted = plan.actions.iter().filter_map(|action| {
+        let Step::PatchNode(patch) = &action.step else { return None };
+        let mut added =
+            patch.taints.iter().flatten().filter(|taint| !snapshot.nodes[&patch.node].taints.contains(taint));
+        added.any(|taint| taint.effect == model::Effect::NoExecute).then_some(&patch.node)
+    });
+    plan.removals.iter().map(|removal| &removal.node).chain(tainted)
 }
 
 fn note_catalogue(snapshot: &Snapshot, notes: &mut Notes) {
@@ -112,6 +113,10 @@ fn document(plan: &Plan, notes: &Notes, millis: f64) -> Value {
     let unplaceable = plan.unplaceable.iter().flat_map(|(pods, reason)| {
         pods.iter().map(|pod| json!({"pod": pod.to_string(), "code": reason.code, "message": reason.message}))
     });
+    let undersized = plan
+        .undersized
+        .iter()
+        .map(|(pool, reason)| json!({"pool": pool, "code": reason.code, "message": reason.message}));
     let cost = &plan.cost;
     json!({
         "scaleUp": scale_up.collect::<Vec<_>>(),
@@ -119,6 +124,7 @@ fn document(plan: &Plan, notes: &Notes, millis: f64) -> Value {
         "actions": actions.collect::<Vec<_>>(),
         "keep": keep.collect::<Vec<_>>(),
         "unplaceable": unplaceable.collect::<Vec<_>>(),
+        "undersized": undersized.collect::<Vec<_>>(),
         "placedPods": plan.placed_pods,
         "hourlyCost": {"before": cost.before.as_f64(), "after": cost.after.as_f64(), "currency": cost.currency, "unpricedNodes": cost.unpriced_nodes},
         "planMillis": millis,
@@ -144,7 +150,11 @@ fn page(plan: &Plan) -> Page {
         .iter()
         .filter_map(|action| if let Step::PatchNode(patch) = &action.step { Some((patch, action)) } else { None })
         .collect();
-    if plan.launches.is_empty() && plan.removals.is_empty() {
+    let (leaving, kept): (Vec<_>, Vec<_>) = plan.kept.iter().partition(|(_, reason)| reason.code == Code::Leaving);
+    if !leaving.is_empty() {
+        let nodes: Vec<_> = leaving.iter().map(|(node, _)| node).collect();
+        page.heading(&format!("Being removed already: {}", some_of(&nodes, 5)));
+    } else if plan.launches.is_empty() && plan.removals.is_empty() {
         page.heading("No node would be added or removed.");
     }
     if !plan.launches.is_empty() {
@@ -173,10 +183,10 @@ fn page(plan: &Plan) -> Page {
         updates.iter().for_each(|(patch, action)| alike.entry(&action.reason.message).or_default().push(&patch.node));
         entries(&mut page, alike.into_iter().map(|(change, nodes)| (some_of(&nodes, 3), change.into())));
     }
-    if !plan.kept.is_empty() {
-        page.heading(&format!("Keep {}", counted(plan.kept.len(), "node")));
+    if !kept.is_empty() {
+        page.heading(&format!("Keep {}", counted(kept.len(), "node")));
         let mut alike: BTreeMap<Code, Vec<&(Symbol, Reason)>> = BTreeMap::new();
-        plan.kept.iter().for_each(|kept| alike.entry(kept.1.code).or_default().push(kept));
+        kept.into_iter().for_each(|kept| alike.entry(kept.1.code).or_default().push(kept));
         entries(
             &mut page,
             alike.into_values().map(|kept| {
@@ -191,7 +201,13 @@ fn page(plan: &Plan) -> Page {
             "No node for {}",
             counted(plan.unplaceable.iter().map(|(pods, _)| pods.len()).sum(), "pod")
         ));
-        entries(&mut page, plan.unplaceable.iter().map(|(pods, reason)| (some_of(pods, 3), reason.to_string())));
+        let mut alike: BTreeMap<String, Vec<_>> = BTreeMap::new();
+        plan.unplaceable.iter().for_each(|(pods, reason)| alike.entry(reason.to_string()).or_default().extend(pods));
+        entries(&mut page, alike.into_iter().map(|(reason, pods)| (some_of(&pods, 3), reason)));
+    }
+    if !plan.undersized.is_empty() {
+        page.heading(&format!("{} would stay too small", counted(plan.undersized.len(), "pool")));
+        entries(&mut page, plan.undersized.iter().map(|(pool, reason)| (pool.to_string(), reason.to_string())));
     }
     summary(&mut page, plan);
     page

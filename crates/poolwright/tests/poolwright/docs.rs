@@ -18,6 +18,15 @@ fn every_reason_code_is_explained() {
 }
 
 #[test]
+fn the_catalogue_is_listed_with_its_prices() {
+    let page = read("docs/resources.md");
+    for name in model::catalogue::built_in_names() {
+        let price = model::catalogue::find(name, &[]).unwrap().hourly_price.unwrap();
+        assert!(page.contains(&format!("{name} ({price})")), "{name}");
+    }
+}
+
+#[test]
 fn every_setting_is_explained() {
     let page = read("docs/resources.md");
     for definition in &objects::crd::definitions()[..2] {

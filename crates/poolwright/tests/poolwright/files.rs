@@ -41,6 +41,12 @@ fn fit_keeps_the_api_off_the_memory_pool() {
 }
 
 #[test]
+fn fit_names_the_label_that_a_pool_lacks() {
+    let outcome = run(&["fit", "-f", "examples/incidents", "-o", "json"], "").json();
+    assert_eq!(outcome["pods"][4]["refusals"][0]["message"], "the pod asks for a node with example.com/profile=memory");
+}
+
+#[test]
 fn fit_leaves_a_nominated_pod_its_room_unless_it_is_outranked() {
     let with = |mut pod: Value, priority: i32, nominated: &str| {
         (pod["spec"]["priority"], pod["status"]) = (json!(priority), json!({"nominatedNodeName": nominated}));
@@ -69,7 +75,8 @@ fn plan_exits_0_unless_asked_to_fail() {
 
 #[test]
 fn unusable_input_or_arguments_exit_2_with_nothing_on_standard_output() {
-    let cases: [(&[&str], &str, &str); 7] = [
+    let cases: [(&[&str], &str, &str); 8] = [
+        (&["plan", "examples"], "", "as in `-f examples`"),
         (&["plan", "-f", "no-such.yaml"], "", "no-such.yaml: cannot be read"),
         (&["plan", "-f", "-", "-o", "json"], "", "no Kubernetes objects found"),
         (&["fit", "-f", "-"], "kind: [", "standard input:"),
@@ -92,7 +99,7 @@ fn unusable_input_or_arguments_exit_2_with_nothing_on_standard_output() {
 #[test]
 fn text_from_the_input_cannot_drive_the_terminal() {
     let name = "x\u{1b}[2J\u{202e}\r\n";
-    let good = list(&[node(name), pod(name, json!(100)), json!({"apiVersion": "a.b/v1", "kind": name})]);
+    let good = list(&[node(name), pod(name, json!(100)), json!({"apiVersion": format!("{name}.b/v1"), "kind": "Pod"})]);
     for (command, input) in [("plan", &good), ("fit", &good), ("plan", &list(&[pod(name, json!(name))]))] {
         let outcome = run(&[command, "-f", "-"], input);
         let all = outcome.stdout + &outcome.stderr;

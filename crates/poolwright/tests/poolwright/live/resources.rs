@@ -129,6 +129,10 @@ async fn a_stateful_set_comes_back_in_the_zone_of_its_volume() {
     cluster.apply([stopped]).await;
     cluster.settled_at(0).await;
 
+    // The sandbox makes a namespace that a manifest takes for granted.
+    cluster
+        .apply([json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "x", "namespace": "absent"}})])
+        .await;
     cluster.apply([pool("cheap", json!({"hourlyPrice": "0.01"})), db]).await;
     assert_eq!(cluster.serving(1).await[0]["spec"]["nodeName"], "dear-2");
     assert_eq!(cluster.machines_created(), 2);
