@@ -60,8 +60,31 @@ impl Document<'_> {
     }
 }
 
-pub(super) fn split<'a>(file: &str, text: &'a str) -> Result<Vec<&'a RawValue>, InputError> {
-    serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>().map_err(|error| {
+/// The top-level values of a file, with the version and kind that each inherits.
+pub(super) struct Contents<'a> {
+    api_version: String,
+    kind: String,
+    values: Vec<&'a RawValue>,
+}
+
+pub(super) fn split<'a>(file: &str, text: &'a str) -> Result<Contents<'a>, InputError> {
+    // A dump is one large list. Opening it here saves two passes over the whole of it.
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Dump<'a> {
+        #[serde(default)]
+        api_version: String,
+        kind: String,
+        #[serde(borrow)]
+        items: Vec<&'a RawValue>,
+    }
+    if let Ok(Dump { api_version, kind, items }) = serde_json::from_str(text)
+        && let Some(kind) = kind.strip_suffix("List")
+    {
+        let api_version = if kind.is_empty() { String::new() } else { api_version };
+        return Ok(Contents { api_version, kind: kind.into(), values: items });
+    }
+    let values = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>().map_err(|error| {
         let fix = if error.is_eof() {
             "the file is cut short, so save it again"
         } else {
@@ -72,18 +95,31 @@ pub(super) fn split<'a>(file: &str, text: &'a str) -> Result<Vec<&'a RawValue>, 
             Some(error.line()),
             format!("not valid JSON: {}; {fix}", problem::without_position(&error)),
         )
-    })
+    })?;
+    Ok(Contents { api_version: String::new(), kind: String::new(), values })
 }
 
 pub(super) fn visit_all(
     file: &str,
     text: &str,
-    values: Vec<&RawValue>,
+    contents: Contents<'_>,
     notes: &mut Notes,
     visit: &mut Visit<'_>,
 ) -> Result<usize, InputError> {
-    let documents = values.into_iter().map(RawValue::get).filter(|json| *json != "null");
-    documents.map(|json| unwrap(Document { api_version: "", kind: "", json, file, text }, 0, notes, visit)).sum()
+    let Contents { api_version, kind, values } = &contents;
+    let documents = values.iter().map(|value| value.get()).filter(|json| *json != "null");
+    documents.map(|json| unwrap(Document { api_version, kind, json, file, text }, 0, notes, visit)).sum()
+}
+
+/// The version and kind of an object that opens with them, as nearly all do, without a pass over the rest.
+fn leading_type(json: &str) -> Option<(&str, &str)> {
+    let mut parts = json.split('"');
+    let mut field = |before: &str, name: &str| {
+        let [lead, key, colon, value] = [parts.next()?, parts.next()?, parts.next()?, parts.next()?];
+        (lead.trim() == before && key == name && colon.trim() == ":" && !value.is_empty() && !value.contains('\\'))
+            .then_some(value)
+    };
+    Some((field("{", "apiVersion")?, field(",", "kind")?))
 }
 
 #[derive(Deserialize)]
@@ -113,6 +149,9 @@ fn unwrap(
             false => "this is not a Kubernetes object; give a mapping with apiVersion, kind and metadata",
         };
         return Err(inherited.error(&Problem::new("", message)));
+    }
+    if let Some((api_version, kind)) = leading_type(inherited.json).filter(|(_, kind)| !kind.ends_with("List")) {
+        return visit(&Document { api_version, kind, ..inherited }, notes).map(|()| 1);
     }
     let envelope: Envelope<'_> = problem::parse(inherited.json).map_err(|problem| inherited.error(&problem))?;
     let document = Document {

@@ -69,7 +69,7 @@ pub fn read_paths(paths: &[PathBuf], notes: &mut Notes, visit: &mut Visit<'_>) -
 pub fn read_bytes(name: &str, bytes: Vec<u8>, notes: &mut Notes, visit: &mut Visit<'_>) -> Result<usize, InputError> {
     let text = text::decode(name, bytes, notes)?;
     let json_error = match text.trim_start().starts_with('{').then(|| documents::split(name, &text)) {
-        Some(Ok(values)) => return documents::visit_all(name, &text, values, notes, visit),
+        Some(Ok(contents)) => return documents::visit_all(name, &text, contents, notes, visit),
         Some(Err(error)) => Some(error),
         None => None,
     };

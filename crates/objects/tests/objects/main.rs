@@ -3,6 +3,7 @@
 mod defaults;
 mod formats;
 mod mistakes;
+mod stored;
 mod workloads;
 
 use model::{Key, Pod, Snapshot};

@@ -76,6 +76,8 @@ async fn a_fixed_pool_follows_its_size_labels_and_taints() {
     })
     .await;
     assert_eq!(cluster.get("nodepools/p").await["metadata"]["generation"], 2);
+    // A field that the schema pruned would be written again and again.
+    assert!(cluster.log().matches("write the status of p").count() < 25);
 }
 
 #[tokio::test]
@@ -136,4 +138,19 @@ async fn a_stateful_set_comes_back_in_the_zone_of_its_volume() {
     cluster.apply([pool("cheap", json!({"hourlyPrice": "0.01"})), db]).await;
     assert_eq!(cluster.serving(1).await[0]["spec"]["nodeName"], "dear-2");
     assert_eq!(cluster.machines_created(), 2);
+}
+
+#[tokio::test]
+async fn a_list_longer_than_a_page_is_read_whole() {
+    let mut cluster = Cluster::start().await;
+    let pod = |at: usize| {
+        let spec = json!({"containers": [{"name": "main", "image": "app"}], "schedulingGates": [{"name": "example.com/wait"}]});
+        cluster.send("POST", "pods", json!({"metadata": {"name": format!("pod-{at}")}, "spec": spec}))
+    };
+    for first in (0..520).step_by(20) {
+        futures::future::try_join_all((first..first + 20).map(pod)).await.unwrap();
+    }
+    assert_eq!(cluster.run(&["plan", "-o", "json"], "").json()["input"]["read"]["Pod"], 520);
+    cluster.start_operator(&[]);
+    eventually("the operator has them all", async || cluster.log().contains("0 nodes, 520 pods")).await;
 }

@@ -1,0 +1,48 @@
+//! What the operator stores in a cluster must open whole in every later version. Add to these, and never edit them.
+
+use model::{Kind, Object};
+use poolwright_objects::Translator;
+use serde_json::{Value, json};
+
+const TIME: &str = "2026-07-30T12:00:00Z";
+
+fn open(kind: Kind, mut object: Value) -> Object {
+    object["metadata"] = json!({"name": "default", "uid": "1"});
+    Translator::standalone(kind, &object.to_string()).unwrap().1
+}
+
+#[test]
+fn an_operation_of_v1alpha1() {
+    let stored = json!({
+        "spec": {
+            "type": "Remove", "pool": "p", "poolGeneration": 2, "cause": "underutilized", "message": "m", "started": TIME,
+            "from": 1, "to": 2, "pods": ["a/b"], "node": "n", "nodeUid": "u", "machine": "m-1",
+        },
+        "status": {"phase": "Draining", "since": TIME, "code": "waiting-for-pods", "message": "m", "deadline": TIME, "stepsLeft": 3},
+    });
+    let Object::Operation(operation) = open(Kind::NodeOperation, stored.clone()) else { panic!() };
+    assert_eq!(json!({"spec": operation.spec, "status": operation.status}), stored);
+}
+
+#[test]
+fn a_pools_status_of_v1alpha1() {
+    let status = json!({
+        "observedGeneration": 2, "target": 4, "nodes": 3, "usable": 2, "arriving": 1, "leaving": 1, "hourlyCost": "0.588",
+        "conditions": [{"type": "Ready", "status": "True", "reason": "Healthy", "message": "m", "lastTransitionTime": TIME}],
+        "heldSize": {"group": "g", "specSize": 1, "nodes": 4},
+        "learned": {
+            "fingerprint": "f", "allocatable": {"cpu": "3800m", "nvidia.com/gpu": "1"}, "capacity": {"memory": "16Gi"},
+            "labels": {"a": "b"}, "volumeLimits": {"driver": 15},
+        },
+        "birthmarks": {"labels": ["a"], "taints": [{"key": "k", "effect": "NoSchedule"}]},
+        "unmatched": {"digest": "d", "since": TIME},
+    });
+    let Object::Pool(pool) =
+        open(Kind::NodePool, json!({"spec": {"nodeType": "PRO2-XS", "zone": "a"}, "status": status}))
+    else {
+        panic!()
+    };
+    assert_eq!(json!(pool.status), status);
+    // Nodes and lessons are tied to their pool by this.
+    assert_eq!(pool.spec.unwrap().fingerprint, "c60299751284d2b3");
+}
