@@ -84,7 +84,10 @@ impl Executor {
         now: Time,
         outbox: &mut Vec<Output>,
     ) {
-        let is_unsent = |action: &Action| matches!(&action.step, Step::StartOperation(new) if snapshot.operations.get(&new.name).is_some_and(|known| !known.is_stored()));
+        let is_unsent = |action: &Action| match &action.step {
+            Step::StartOperation(new) => snapshot.operations.get(&new.name).is_some_and(|known| !known.is_stored()),
+            _ => false,
+        };
         self.unconfirmed.retain(is_unsent);
         let actions: Vec<Action> = self.unconfirmed.iter().cloned().chain(actions).collect();
         let mut busy: BTreeSet<Subject> =

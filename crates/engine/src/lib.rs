@@ -77,7 +77,9 @@ impl Engine {
     pub fn handle(&mut self, input: Input, now: Time) {
         self.changed |= match input {
             Input::Changed(id, Some(mut object)) => {
-                if matches!(&object, Object::Pod(pod) if pod.is_pending() && !self.snapshot().pods.contains_key(&pod.key))
+                if let Object::Pod(pod) = &object
+                    && pod.is_pending()
+                    && !self.snapshot().pods.contains_key(&pod.key)
                     && self.is_synced()
                 {
                     self.batch = Some((self.batch.map_or(now, |(first, _)| first), now));

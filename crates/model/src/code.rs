@@ -37,8 +37,9 @@ codes! {
     Paused MassFailure IncompleteView InvalidSpec NoProvider PoolObserveOnly PoolDeleted DuplicateGroup
     ProviderUnavailable ProviderRefused OutOfStock QuotaExceeded MachinesUnmatched
     // How an operation stands or ended.
-    WaitingForProvider WaitingForScheduler WaitingForPods WaitingForReplacements WaitingForVolumes DeletionDelayed MachineDeleting
-    Done Superseded NeverJoined NeverUsable HelpedNoPod DrainStalled LateArrival NodeReplaced
+    WaitingForProvider WaitingForScheduler WaitingForPods WaitingForReplacements WaitingForVolumes
+    DeletionDelayed MachineDeleting Done Superseded NeverJoined NeverUsable HelpedNoPod DrainStalled
+    LateArrival NodeReplaced
     // Routine.
     Reconciled Healthy UndeclaredTaint InactiveFields
 }

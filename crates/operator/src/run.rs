@@ -93,8 +93,12 @@ pub async fn run(connection: Connection, options: Options) -> Result<()> {
         let was_synced = operator.engine.is_synced();
         let sleep = operator.engine.next_wake().map_or(LONGEST_SLEEP, |wake| wake.since(now()).min(LONGEST_SLEEP));
         tokio::select! {
-            _ = sightings.recv_many(&mut seen, QUEUE) => seen.drain(..).for_each(|(kind, sighting)| operator.observe(kind, sighting)),
-            Some(reply) = operator.requests.join_next() => operator.engine.handle(reply.context("a request crashed")?, now()),
+            _ = sightings.recv_many(&mut seen, QUEUE) => {
+                seen.drain(..).for_each(|(kind, sighting)| operator.observe(kind, sighting));
+            }
+            Some(reply) = operator.requests.join_next() => {
+                operator.engine.handle(reply.context("a request crashed")?, now());
+            }
             Some(ended) = tasks.join_next() => bail!("a background task ended: {ended:?}"),
             () = tokio::time::sleep(sleep) => {}
         }

@@ -110,7 +110,6 @@ fn follow_launches(fleet: &Fleet<'_>, world: &World<'_>, pool: &PoolView<'_>, dr
         return;
     }
     let members = || pool.members.iter().map(|&at| &fleet.members[at]);
-
     let arriving: Vec<&Operation> =
         pool.launches.iter().copied().filter(|launch| launch.status.phase == Phase::Arriving).collect();
     let Some(oldest) = arriving.first() else { return withdraw_unfilled(fleet, pool, draft) };
@@ -169,8 +168,8 @@ fn place_order(fleet: &Fleet<'_>, pool: &PoolView<'_>, launch: &Operation, draft
             launch.spec.cause,
             format!("Scale-up: group {} size set to {to} instead of {from}, {}", pool.name(), launch.spec.message),
         );
-        // Its deadline comes before its machines', so that the pool is backed off before they are written off.
         let waiting = Reason::new(Code::Arriving, format!("waiting for {}", counted(launch.count() as usize, "node")));
+        // Its deadline comes before its machines', so that the pool is backed off before they are written off.
         let status =
             draft.status(Phase::Arriving, waiting, Some(launch.spec.started + fleet.settings.max_node_provision_time));
         draft.update(launch, status, vec![pool.notice("ScaledUpGroup", &placed)]);

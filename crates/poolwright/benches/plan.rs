@@ -17,12 +17,18 @@ fn pool() -> Value {
 
 fn node(at: usize) -> Value {
     let metadata = json!({"name": format!("node-{at}"), "labels": {"poolwright.dev/pool": "pool"}});
-    json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": {"cpu": 10, "memory": 10_000, "pods": 110}}})
+    json!({
+        "apiVersion": "v1", "kind": "Node", "metadata": metadata,
+        "status": {"allocatable": {"cpu": 10, "memory": 10_000, "pods": 110}},
+    })
 }
 
 fn pod(at: usize, amount: u32) -> Value {
     let container = json!({"name": "main", "resources": {"requests": {"cpu": format!("{amount}m"), "memory": amount}}});
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("pod-{at}")}, "spec": {"containers": [container]}})
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("pod-{at}")},
+        "spec": {"containers": [container]},
+    })
 }
 
 fn evictable(at: usize, per_node: usize) -> Value {
@@ -40,7 +46,10 @@ fn stored(at: usize) -> Value {
     pod["metadata"]["labels"] = json!({"app": format!("app-{}", at % 3000)});
     pod["spec"]["containers"][0]["env"] =
         (0..20).map(|at| json!({"name": format!("SETTING_{at}"), "value": "some-configured-value"})).collect();
-    pod["status"] = json!({"phase": "Running", "conditions": (["Initialized", "Ready", "ContainersReady", "PodScheduled"].map(condition))});
+    pod["status"] = json!({
+        "phase": "Running",
+        "conditions": (["Initialized", "Ready", "ContainersReady", "PodScheduled"].map(condition)),
+    });
     pod
 }
 

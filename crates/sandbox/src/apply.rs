@@ -43,13 +43,11 @@ pub(crate) async fn apply(client: &Client, mut objects: Vec<Value>) -> Result<()
                 deadline = Instant::now() + PATIENCE;
                 continue;
             };
-            let is_final = matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if matches!(status.code, 400 | 422 | 500));
+            let status = if let Some(kube::Error::Api(status)) = error.downcast_ref() { Some(status) } else { None };
+            let is_final = status.is_some_and(|status| matches!(status.code, 400 | 422 | 500));
             if is_final || Instant::now() > deadline {
                 let name = |value: &Value| value.as_str().unwrap_or_default().to_string();
-                let why = match error.downcast_ref() {
-                    Some(kube::Error::Api(status)) => status.message.clone(),
-                    _ => error.to_string(),
-                };
+                let why = status.map_or(error.to_string(), |status| status.message.clone());
                 anyhow::bail!("cannot apply {}/{}: {why}", name(&object["kind"]), name(&object["metadata"]["name"]));
             }
             objects.push(object);

@@ -127,10 +127,14 @@ impl ControlPlane {
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "poolwright-sandbox",
             "clusters": [{"name": "poolwright-sandbox", "cluster": {
-                "server": format!("https://127.0.0.1:{port}"), "certificate-authority": servers.path("certificates/apiserver.crt"),
+                "server": format!("https://127.0.0.1:{port}"),
+                "certificate-authority": servers.path("certificates/apiserver.crt"),
             }}],
             "users": [{"name": "poolwright-sandbox", "user": {"token": token}}],
-            "contexts": [{"name": "poolwright-sandbox", "context": {"cluster": "poolwright-sandbox", "user": "poolwright-sandbox"}}],
+            "contexts": [{
+                "name": "poolwright-sandbox",
+                "context": {"cluster": "poolwright-sandbox", "user": "poolwright-sandbox"},
+            }],
         });
         fs::write(servers.path("kubeconfig"), config.to_string())?;
 
@@ -144,8 +148,9 @@ impl ControlPlane {
         )?;
         let api_server_arguments = words(&format!(
             "--etcd-servers={etcd} --cert-dir=certificates --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
-             --secure-port={port} --endpoint-reconciler-type=none --token-auth-file=tokens.csv --authorization-mode=RBAC \
-             --service-cluster-ip-range=10.96.0.0/16 --allow-privileged --service-account-issuer=https://kubernetes.default.svc \
+             --secure-port={port} --endpoint-reconciler-type=none --token-auth-file=tokens.csv \
+             --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/16 --allow-privileged \
+             --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
              --disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook"
         ));
@@ -164,7 +169,10 @@ impl ControlPlane {
         let controllers = options.controllers.as_deref().unwrap_or("*");
         servers.start(
             "kube-controller-manager",
-            &words(&format!("{common} --controllers={controllers} --pvclaimbinder-sync-period=3s --root-ca-file=certificates/apiserver.crt")),
+            &words(&format!(
+                "{common} --controllers={controllers} --pvclaimbinder-sync-period=3s \
+                 --root-ca-file=certificates/apiserver.crt"
+            )),
         )?;
         if !options.without_scheduler {
             servers.start("kube-scheduler", &words(common))?;

@@ -53,7 +53,10 @@ pub(crate) async fn persist<T, F: Future<Output = kube::Result<T>>>(mut attempt:
 fn ready_condition(ready: bool) -> Value {
     let (status, reason) = if ready { ("True", "KubeletReady") } else { ("False", "KubeletNotReady") };
     let now = Timestamp::now();
-    json!({"type": "Ready", "status": status, "reason": reason, "message": "virtual kubelet", "lastHeartbeatTime": now, "lastTransitionTime": now})
+    json!({
+        "type": "Ready", "status": status, "reason": reason, "message": "virtual kubelet",
+        "lastHeartbeatTime": now, "lastTransitionTime": now,
+    })
 }
 
 impl Kubelet {
@@ -104,7 +107,9 @@ impl Kubelet {
         status["conditions"] = json!([ready_condition(false)]);
         let version =
             format!("v{}", self.spec.version.as_deref().unwrap_or(crate::tools::KUBERNETES).trim_start_matches('v'));
-        status["nodeInfo"] = json!({"kubeletVersion": version, "operatingSystem": "linux", "architecture": labels.get(well_known::ARCH)});
+        status["nodeInfo"] = json!({
+            "kubeletVersion": version, "operatingSystem": "linux", "architecture": labels.get(well_known::ARCH),
+        });
         let taints: Vec<&Taint> = self.spec.taints.iter().chain(self.temporary_taints()).collect();
         json!({
             "metadata": {"name": self.name, "labels": labels},

@@ -34,7 +34,8 @@ impl Sandbox {
     pub async fn start(options: &Options) -> Result<Self> {
         ensure!(
             cfg!(target_os = "linux"),
-            "the sandbox needs Linux, since Kubernetes' servers run nowhere else; use a Linux machine, a VM or WSL 2. The other commands work here"
+            "the sandbox needs Linux, since Kubernetes' servers run nowhere else; \
+             use a Linux machine, a VM or WSL 2. The other commands work here"
         );
         let mut control_plane = ControlPlane::start(options).await?;
         let client = control_plane.client();

@@ -133,9 +133,15 @@ impl Player {
     fn status(&self, phase: &str) -> Value {
         let (now, running) = (Timestamp::now(), phase == "Running");
         let container = |container: &k8s_openapi::api::core::v1::Container, running: bool, failed: bool| {
-            let ended = json!({"exitCode": if failed { 143 } else { 0 }, "reason": if failed { "Error" } else { "Completed" }, "finishedAt": now});
+            let ended = json!({
+                "exitCode": if failed { 143 } else { 0 }, "reason": if failed { "Error" } else { "Completed" },
+                "finishedAt": now,
+            });
             let state = if running { json!({"running": {"startedAt": now}}) } else { json!({"terminated": ended}) };
-            json!({"name": container.name, "image": container.image, "imageID": "", "restartCount": 0, "ready": running, "started": running, "state": state})
+            json!({
+                "name": container.name, "image": container.image, "imageID": "", "restartCount": 0,
+                "ready": running, "started": running, "state": state,
+            })
         };
         let spec = self.pod.spec.clone().unwrap_or_default();
         let containers: Vec<Value> =
@@ -146,7 +152,11 @@ impl Player {
             .flatten()
             .map(|init| container(init, running && init.restart_policy.is_some(), false))
             .collect();
-        let condition = |kind: &str, holds: bool| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now});
+        let condition = |kind: &str, holds: bool| {
+            json!({
+                "type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now,
+            })
+        };
         let mut status = json!({
             "phase": phase, "containerStatuses": containers, "initContainerStatuses": init,
             "conditions": [condition("Initialized", true), condition("ContainersReady", running), condition("Ready", running)],

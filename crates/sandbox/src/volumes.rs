@@ -34,12 +34,21 @@ pub(crate) async fn provision(client: Client) {
         let Some(node) = annotation("volume.kubernetes.io/selected-node").filter(|_| ours) else { continue };
         let Some(node) = persist(|| nodes.get(node)).await else { continue };
         let name = format!("pvc-{}", claim.uid().unwrap_or_default());
-        let in_zone = |zone| json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": well_known::ZONE, "operator": "In", "values": [zone]}]}]}});
+        let in_zone = |zone| {
+            json!({
+                "required": {
+                    "nodeSelectorTerms": [{
+                        "matchExpressions": [{"key": well_known::ZONE, "operator": "In", "values": [zone]}],
+                    }],
+                },
+            })
+        };
         let volume = Patch::Apply(json!({
             "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name},
             "spec": {
                 "capacity": spec.resources.and_then(|resources| resources.requests),
-                "accessModes": spec.access_modes, "volumeMode": spec.volume_mode, "storageClassName": spec.storage_class_name,
+                "accessModes": spec.access_modes, "volumeMode": spec.volume_mode,
+                "storageClassName": spec.storage_class_name,
                 "claimRef": {"namespace": claim.namespace(), "name": claim.name_any(), "uid": claim.uid()},
                 "csi": {"driver": DRIVER, "volumeHandle": name},
                 "nodeAffinity": node.labels().get(well_known::ZONE).map(in_zone),

@@ -58,13 +58,6 @@ pub struct Occupant {
     pub(crate) volumes: Option<Rc<Needs>>,
 }
 
-impl Occupant {
-    /// Whether the scheduler cannot tell the two apart.
-    pub fn is_like(&self, other: &Occupant) -> bool {
-        self.class == other.class && self.volumes.is_none() && other.volumes.is_none()
-    }
-}
-
 pub(crate) struct HostState {
     pub host: Arc<Host>,
     pub present: bool,
@@ -101,7 +94,7 @@ impl<'a> Cluster<'a> {
     pub fn add_host(&mut self, host: Arc<Host>) -> HostId {
         let id = self.hosts.len();
         self.topology.push_host(&host);
-        self.ledger.push_host(&host);
+        self.ledger.push_host();
         let free = host.allocatable.clone();
         self.hosts.push(HostState { host, present: false, free, ports: Vec::new(), disks: Vec::new() });
         self.set_present(id, true);
@@ -121,10 +114,6 @@ impl<'a> Cluster<'a> {
 
     pub fn free(&self, host: HostId) -> &Resources {
         &self.hosts[host].free
-    }
-
-    pub fn shape(&self, occupant: &Occupant) -> &Shape {
-        self.topology.shape(occupant.class)
     }
 
     pub fn occupant(&mut self, pod: &Pod) -> Occupant {

@@ -36,7 +36,7 @@ pub(crate) struct Ledger<'a> {
     spare: FxHashMap<&'a Symbol, Vec<(&'a Symbol, &'a Volume)>>,
     /// By node name: what is attached whether or not a pod uses it.
     attachments: FxHashMap<&'a Symbol, Vec<&'a CsiVolume>>,
-    /// By host: how many users each attached volume has.
+    /// By host: how many of its pods use each volume.
     attached: Vec<FxHashMap<CsiVolume, u32>>,
     single_pod_users: FxHashMap<Key, u32>,
     assumed: FxHashMap<Key, Assumed>,
@@ -76,9 +76,8 @@ impl<'a> Ledger<'a> {
         Self { storage, spare, attachments, attached: Vec::new(), single_pod_users, assumed }
     }
 
-    pub fn push_host(&mut self, host: &Host) {
-        let attached = self.attachments.get(&host.name).into_iter().flatten();
-        self.attached.push(attached.map(|&volume| (volume.clone(), 1)).collect());
+    pub fn push_host(&mut self) {
+        self.attached.push(FxHashMap::default());
     }
 
     fn class(&self, claim: &Claim) -> Option<&'a StorageClass> {
@@ -137,13 +136,22 @@ impl<'a> Ledger<'a> {
     pub fn check(&self, needs: &Needs, id: HostId, host: &Host) -> Result<(), Misfit> {
         self.obstacle(needs).map_or(Ok(()), Err)?;
         let attached = &self.attached[id];
+        // The scheduler counts an attachment that no pod there uses even if it is this pod's own volume.
+        let lingering = self
+            .attachments
+            .get(&host.name)
+            .into_iter()
+            .flatten()
+            .copied()
+            .filter(|volume| !attached.contains_key(volume));
+        let present = attached.keys().chain(lingering);
         for (driver, limit) in &host.volume_limits {
             let new = needs
                 .attached
                 .iter()
                 .filter(|volume| volume.driver == *driver && !attached.contains_key(volume))
                 .count();
-            if new > 0 && new + attached.keys().filter(|volume| volume.driver == *driver).count() > *limit as usize {
+            if new > 0 && new + present.clone().filter(|volume| volume.driver == *driver).count() > *limit as usize {
                 return Err(Misfit::VolumeLimit(driver.clone()));
             }
         }

@@ -15,7 +15,8 @@ use crate::problem::{Problem, ensure, likely};
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Spec {
-    /// How a pool is chosen: cheapest (the default), least-waste, most-pods, least-nodes, priority, price or random. In a chain like "priority,cheapest" each breaks the ties of the one before.
+    /// How a pool is chosen: cheapest (the default), least-waste, most-pods, least-nodes, priority, price or
+    /// random. In a chain like "priority,cheapest" each breaks the ties of the one before.
     #[schemars(regex(
         pattern = r"^( *(cheapest|least[-_]waste|most[-_]pods|least[-_]nodes|priority|price|random) *(,|$))+$"
     ))]
@@ -28,7 +29,8 @@ pub(crate) struct Spec {
     new_pod_scale_up_delay: Option<Span>,
     /// How long a machine may take to become a usable node. Default: 15m.
     max_node_provision_time: Option<Span>,
-    /// How long a pool is passed over after a failed launch. It doubles with each failure, up to six times this. Default: 5m.
+    /// How long a pool is passed over after a failed launch. It doubles with each failure, up to six times this.
+    /// Default: 5m.
     scale_up_backoff: Option<Span>,
     /// Remove no node for being unneeded. Default: false.
     scale_down_disabled: Option<bool>,

@@ -40,7 +40,10 @@ const READY: &str = r#".status.conditions[?(@.type=="Ready")].status"#;
 /// Columns are `(name, type, path)`; a name that starts with `+` shows only under `-o wide`.
 fn definition(kind: Kind, root: Value, columns: &[(&str, &str, &str)]) -> Value {
     let columns = columns.iter().chain([&("Age", "date", ".metadata.creationTimestamp")]).map(|(name, kind, path)| {
-        json!({"name": name.trim_start_matches('+'), "type": kind, "jsonPath": path, "priority": u8::from(name.starts_with('+'))})
+        json!({
+            "name": name.trim_start_matches('+'), "type": kind, "jsonPath": path,
+            "priority": u8::from(name.starts_with('+')),
+        })
     });
     let mut version = json!({
         "name": "v1alpha1", "served": true, "storage": true,
@@ -58,7 +61,10 @@ fn definition(kind: Kind, root: Value, columns: &[(&str, &str, &str)]) -> Value 
         "spec": {
             "group": "poolwright.dev",
             "scope": "Cluster",
-            "names": {"kind": kind.name(), "plural": kind.plural(), "singular": kind.name().to_lowercase(), "categories": ["poolwright"]},
+            "names": {
+                "kind": kind.name(), "plural": kind.plural(), "singular": kind.name().to_lowercase(),
+                "categories": ["poolwright"],
+            },
             "versions": [version],
         },
     })
@@ -68,15 +74,22 @@ pub fn definitions() -> Vec<Value> {
     let pool = json!({
         "type": "object", "description": "Identical nodes in one zone.", "required": ["spec"],
         "properties": {"spec": schema::<super::pool::Spec>(), "status": schema::<PoolStatus>()},
-        "x-kubernetes-validations": [{"rule": "size(self.metadata.name) <= 63", "message": "the name becomes a label, so it may have at most 63 characters"}],
+        "x-kubernetes-validations": [{
+            "rule": "size(self.metadata.name) <= 63",
+            "message": "the name becomes a label, so it may have at most 63 characters",
+        }],
     });
     let autoscaler = json!({
         "type": "object", "description": "Cluster-wide settings.",
         "properties": {"spec": schema::<super::autoscaler::Spec>(), "status": schema::<AutoscalerStatus>()},
-        "x-kubernetes-validations": [{"rule": "self.metadata.name == 'default'", "message": "a cluster has one Autoscaler; name it default"}],
+        "x-kubernetes-validations": [{
+            "rule": "self.metadata.name == 'default'",
+            "message": "a cluster has one Autoscaler; name it default",
+        }],
     });
     let operation = json!({
-        "type": "object", "description": "The operator's record of one launch or removal.", "required": ["spec", "status"],
+        "type": "object", "description": "The operator's record of one launch or removal.",
+        "required": ["spec", "status"],
         "properties": {"spec": schema::<OperationSpec>(), "status": schema::<OperationStatus>()},
     });
     vec![

@@ -21,8 +21,14 @@ pub(crate) const MAX_SIZE: u32 = 10_000;
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "!has(self.autoscaling) || !self.autoscaling || has(self.maxSize)", "message": "autoscaling needs maxSize"},
-    {"rule": "!has(self.minSize) || !has(self.maxSize) || self.minSize <= self.maxSize", "message": "minSize must not be above maxSize"},
+    {
+        "rule": "!has(self.autoscaling) || !self.autoscaling || has(self.maxSize)",
+        "message": "autoscaling needs maxSize",
+    },
+    {
+        "rule": "!has(self.minSize) || !has(self.maxSize) || self.minSize <= self.maxSize",
+        "message": "minSize must not be above maxSize",
+    },
 ]))]
 pub(crate) struct Spec {
     /// Who makes the machines. The operator leaves a pool without one alone.
@@ -68,13 +74,16 @@ pub(crate) struct Spec {
     root_volume: Option<RootVolume>,
     /// The provider's placement group. This version does not act on it.
     placement_group: Option<Symbol>,
-    /// Settings that only one provider has. For virtual: bootTime, startupTime, stock, quota, fault, allocatable, undeclaredTaints.
+    /// Settings that only one provider has.
+    /// For virtual: bootTime, startupTime, stock, quota, fault, allocatable, undeclaredTaints.
     #[schemars(schema_with = "any_object", default)]
     provider_options: Option<serde_json::Map<String, serde_json::Value>>,
     /// How nodes are replaced. This version does not act on it.
     upgrade_policy: Option<UpgradePolicy>,
     /// How long a deletion that was ordered may wait for pods. At most 1h. This version does not act on it.
-    #[schemars(extend("x-kubernetes-validations" = [{"rule": "duration(self) <= duration('1h')", "message": "must be at most 1h"}]))]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "duration(self) <= duration('1h')", "message": "must be at most 1h",
+    }]))]
     max_termination_grace_period: Option<Span>,
     /// The age at which a node is replaced. This version does not act on it.
     max_node_age: Option<Span>,

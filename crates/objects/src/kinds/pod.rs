@@ -110,7 +110,7 @@ impl Pod {
         }
     }
 
-    /// A DaemonSet's pod is tied to its node by name. Once it is there, dropping that lets all its siblings share a shape.
+    /// A DaemonSet's pod is tied to its node by name. Once it is there, dropping that lets its siblings share a shape.
     pub fn unpin_daemon(&mut self) {
         if self.role() == PodRole::Daemon && !self.spec.node_name.is_empty() {
             self.spec.affinity.node_affinity.required = None;

@@ -48,8 +48,17 @@ fn a_resize_counts_the_larger_of_what_is_asked_and_what_is_granted() {
     let cpu = |conditions| {
         let pod = json!({
             "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "uid": "1"},
-            "spec": {"containers": [{"name": "a", "resources": {"requests": {"cpu": 4}}}, {"name": "b", "resources": {"requests": {"cpu": 1}}}]},
-            "status": {"conditions": conditions, "containerStatuses": [{"name": "a", "resources": {"requests": {"cpu": 1}}}, {"name": "b", "resources": {"requests": {"cpu": 2}}}]},
+            "spec": {
+                "containers": [{"name": "a", "resources": {"requests": {"cpu": 4}}}, {
+                    "name": "b", "resources": {"requests": {"cpu": 1}},
+                }],
+            },
+            "status": {
+                "conditions": conditions,
+                "containerStatuses": [{"name": "a", "resources": {"requests": {"cpu": 1}}}, {
+                    "name": "b", "resources": {"requests": {"cpu": 2}},
+                }],
+            },
         });
         crate::pod(&read(&pod.to_string()).0, "p").shape.requests.cpu
     };

@@ -136,7 +136,10 @@ fn a_bad_live_pool_is_frozen_with_its_status_and_a_bad_pod_keeps_its_node() {
     let Some((_, Object::Pool(pool))) = Translator::standalone(Kind::NodePool, &pool.to_string()) else { panic!() };
     assert!(pool.spec.unwrap_err().starts_with("spec.size: ") && pool.status.target == 3);
 
-    let pod = json!({"metadata": {"name": "p", "namespace": "n", "uid": "1"}, "spec": {"nodeName": "node", "tolerations": [{"operator": "Future"}]}});
+    let pod = json!({
+        "metadata": {"name": "p", "namespace": "n", "uid": "1"},
+        "spec": {"nodeName": "node", "tolerations": [{"operator": "Future"}]},
+    });
     let Some((_, Object::Unreadable { node, .. })) = Translator::standalone(Kind::Pod, &pod.to_string()) else {
         panic!()
     };

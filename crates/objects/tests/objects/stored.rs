@@ -15,10 +15,14 @@ fn open(kind: Kind, mut object: Value) -> Object {
 fn an_operation_of_v1alpha1() {
     let stored = json!({
         "spec": {
-            "type": "Remove", "pool": "p", "poolGeneration": 2, "cause": "underutilized", "message": "m", "started": TIME,
+            "type": "Remove", "pool": "p", "poolGeneration": 2, "cause": "underutilized", "message": "m",
+            "started": TIME,
             "from": 1, "to": 2, "pods": ["a/b"], "node": "n", "nodeUid": "u", "machine": "m-1",
         },
-        "status": {"phase": "Draining", "since": TIME, "code": "waiting-for-pods", "message": "m", "deadline": TIME, "stepsLeft": 3},
+        "status": {
+            "phase": "Draining", "since": TIME, "code": "waiting-for-pods", "message": "m", "deadline": TIME,
+            "stepsLeft": 3,
+        },
     });
     let Object::Operation(operation) = open(Kind::NodeOperation, stored.clone()) else { panic!() };
     assert_eq!(json!({"spec": operation.spec, "status": operation.status}), stored);
@@ -27,8 +31,11 @@ fn an_operation_of_v1alpha1() {
 #[test]
 fn a_pools_status_of_v1alpha1() {
     let status = json!({
-        "observedGeneration": 2, "target": 4, "nodes": 3, "usable": 2, "arriving": 1, "leaving": 1, "hourlyCost": "0.588",
-        "conditions": [{"type": "Ready", "status": "True", "reason": "Healthy", "message": "m", "lastTransitionTime": TIME}],
+        "observedGeneration": 2, "target": 4, "nodes": 3, "usable": 2, "arriving": 1, "leaving": 1,
+        "hourlyCost": "0.588",
+        "conditions": [{
+            "type": "Ready", "status": "True", "reason": "Healthy", "message": "m", "lastTransitionTime": TIME,
+        }],
         "heldSize": {"group": "g", "specSize": 1, "nodes": 4},
         "learned": {
             "fingerprint": "f", "allocatable": {"cpu": "3800m", "nvidia.com/gpu": "1"}, "capacity": {"memory": "16Gi"},

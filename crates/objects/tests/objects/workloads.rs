@@ -11,7 +11,9 @@ fn workload(kind: &str, mut spec: Value) -> Value {
         "ReplicationController" => "v1",
         _ => "apps/v1",
     };
-    spec["template"] = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"resources": {"limits": {"cpu": 1}}}]}});
+    spec["template"] = json!({
+        "metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"resources": {"limits": {"cpu": 1}}}]},
+    });
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": "web"}, "spec": spec})
 }
 
@@ -99,10 +101,19 @@ fn a_stateful_set_keeps_its_ordinals_and_claims() {
     let mut stopping = running("web-0", "StatefulSet", "web");
     stopping["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
     let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}});
-    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data-web-0"}, "spec": {"volumeName": "disk"}});
+    let claim = json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data-web-0"},
+        "spec": {"volumeName": "disk"},
+    });
     let class = |name: &str, year: u32| {
-        let metadata = json!({"name": name, "creationTimestamp": format!("{year}-01-01T00:00:00Z"), "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
-        json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": metadata, "provisioner": "x", "volumeBindingMode": "WaitForFirstConsumer"})
+        let metadata = json!({
+            "name": name, "creationTimestamp": format!("{year}-01-01T00:00:00Z"),
+            "annotations": {"storageclass.kubernetes.io/is-default-class": "true"},
+        });
+        json!({
+            "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": metadata, "provisioner": "x",
+            "volumeBindingMode": "WaitForFirstConsumer",
+        })
     };
     let snapshot = snapshot(&[set, stopping, volume, claim, class("new", 2026), class("old", 2020)]);
     let claim = |name: &str| &snapshot.storage.claims[&Key::new(&"default".into(), &name.into())];

@@ -69,7 +69,8 @@ pub(crate) fn unmatched(fleet: &Fleet<'_>, pool: &PoolView<'_>, now: Time) -> (O
             member.node.name
         )),
         None if !unknown.is_empty() && unknown.len() >= joined => Some(format!(
-            "no node matches machine {strays}, which is half of the group or more; restart their kubelets, or delete them at the provider"
+            "no node matches machine {strays}, which is half of the group or more; \
+             restart their kubelets, or delete them at the provider"
         )),
         None => None,
     };

@@ -16,7 +16,10 @@ fn random_cluster(seed: u64) -> (Vec<Value>, usize) {
     for size in 0..rng.usize(1..4) {
         let (cpu, price) = (f64::from(2 << size), (rng.f64() + 0.5) * f64::from(1 << size) / 10.0);
         for zone in &["a", "b", "c"][..rng.usize(1..=3)] {
-            let spec = json!({"zone": zone, "hourlyPrice": format!("{price:.3}"), "minSize": rng.u32(0..4) / 3, "maxSize": rng.u32(1..20), "priority": rng.i32(0..2)});
+            let spec = json!({
+                "zone": zone, "hourlyPrice": format!("{price:.3}"), "minSize": rng.u32(0..4) / 3,
+                "maxSize": rng.u32(1..20), "priority": rng.i32(0..2),
+            });
             objects.push(pool(&format!("p{size}{zone}"), cpu).spec(spec));
         }
     }

@@ -60,9 +60,15 @@ pub fn settings(spec: Value) -> Value {
 pub fn pod(name: &str, cpu: f64) -> Value {
     let app = name.rsplit_once('-').map_or(name, |(app, _)| app);
     object("v1", "Pod", name).with(json!({
-        "metadata": {"labels": {"app": app}, "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "controller": true}]},
+        "metadata": {
+            "labels": {"app": app},
+            "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "controller": true}],
+        },
         "spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]},
-        "status": {"phase": "Pending", "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]},
+        "status": {
+            "phase": "Pending",
+            "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}],
+        },
     }))
 }
 
@@ -75,19 +81,39 @@ pub fn replicas(app: &str, count: usize, cpu: f64) -> impl Iterator<Item = Value
 }
 
 pub fn running(name: &str, cpu: f64, node: &str) -> Value {
-    pod(name, cpu).with(json!({"spec": {"nodeName": node}, "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}))
+    pod(name, cpu).with(json!({
+        "spec": {"nodeName": node},
+        "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+    }))
 }
 
 pub fn owned_by(api_version: &str, kind: &str, name: &str) -> Value {
-    json!({"metadata": {"ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": name, "controller": true}]}})
+    json!({
+        "metadata": {
+            "ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": name, "controller": true}],
+        },
+    })
 }
 
 pub fn spread(app: &str, when: &str) -> Value {
-    json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": when, "labelSelector": {"matchLabels": {"app": app}}}]})
+    json!({
+        "topologySpreadConstraints": [{
+            "maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": when,
+            "labelSelector": {"matchLabels": {"app": app}},
+        }],
+    })
 }
 
 pub fn affinity(kind: &str, app: &str, key: &str) -> Value {
-    json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}]}}})
+    json!({
+        "affinity": {
+            kind: {
+                "requiredDuringSchedulingIgnoredDuringExecution": [{
+                    "topologyKey": key, "labelSelector": {"matchLabels": {"app": app}},
+                }],
+            },
+        },
+    })
 }
 
 pub fn budget(app: &str, desired_healthy: u32, allowed: u32) -> Value {

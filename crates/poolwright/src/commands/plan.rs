@@ -93,20 +93,25 @@ fn document(plan: &Plan, notes: &Notes, millis: f64) -> Value {
     let price = |price: Option<Money>| price.map(Money::as_f64);
     let scale_up = plan.launches.iter().map(|launch| {
         json!({
-            "pool": launch.pool, "nodes": launch.nodes, "from": launch.from, "nodeType": launch.node_type, "zone": launch.zone,
+            "pool": launch.pool, "nodes": launch.nodes, "from": launch.from, "nodeType": launch.node_type,
+            "zone": launch.zone,
             "hourlyPrice": price(launch.hourly_price), "code": launch.reason.code, "message": launch.reason.message,
         })
     });
     let remove = plan.removals.iter().map(|removal| {
         json!({
-            "node": removal.node, "pool": removal.pool, "hourlyPrice": price(removal.hourly_price), "evictions": removal.evictions,
+            "node": removal.node, "pool": removal.pool, "hourlyPrice": price(removal.hourly_price),
+            "evictions": removal.evictions,
             "outages": removal.outages.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "code": removal.reason.code, "message": removal.reason.message,
         })
     });
     let actions = plan.actions.iter().map(|action| {
         let (name, object, what) = operator::describe(&action.step);
-        json!({"action": name, "object": object.to_string(), "code": action.reason.code, "message": format!("{what}: {}", action.reason.message)})
+        json!({
+            "action": name, "object": object.to_string(), "code": action.reason.code,
+            "message": format!("{what}: {}", action.reason.message),
+        })
     });
     let keep =
         plan.kept.iter().map(|(node, reason)| json!({"node": node, "code": reason.code, "message": reason.message}));
@@ -126,7 +131,10 @@ fn document(plan: &Plan, notes: &Notes, millis: f64) -> Value {
         "unplaceable": unplaceable.collect::<Vec<_>>(),
         "undersized": undersized.collect::<Vec<_>>(),
         "placedPods": plan.placed_pods,
-        "hourlyCost": {"before": cost.before.as_f64(), "after": cost.after.as_f64(), "currency": cost.currency, "unpricedNodes": cost.unpriced_nodes},
+        "hourlyCost": {
+            "before": cost.before.as_f64(), "after": cost.after.as_f64(), "currency": cost.currency,
+            "unpricedNodes": cost.unpriced_nodes,
+        },
         "planMillis": millis,
         "input": notes,
     })

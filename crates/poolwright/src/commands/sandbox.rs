@@ -30,7 +30,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let outcome = runtime.block_on(async {
         tokio::select! {
             biased;
-            result = super::interrupted() => result.map(|()| terminal::note("The sandbox is stopped and its files are deleted.")),
+            result = super::interrupted() => {
+                result.map(|()| terminal::note("The sandbox is stopped and its files are deleted."))
+            }
             result = serve(objects, arguments.no_operator) => result,
         }
     });

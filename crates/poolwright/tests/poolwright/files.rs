@@ -9,11 +9,17 @@ fn list(items: &[Value]) -> String {
 }
 
 fn node(name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"allocatable": {"cpu": 4, "memory": "8Gi", "pods": 10}}})
+    json!({
+        "apiVersion": "v1", "kind": "Node", "metadata": {"name": name},
+        "status": {"allocatable": {"cpu": 4, "memory": "8Gi", "pods": 10}},
+    })
 }
 
 fn pod(name: &str, cpu: Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}})
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
+        "spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]},
+    })
 }
 
 #[test]

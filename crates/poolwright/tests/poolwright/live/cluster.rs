@@ -56,7 +56,10 @@ fn path(collection: &str) -> String {
 }
 
 pub fn pool(name: &str, spec: Value) -> Value {
-    let mut all = json!({"provider": "virtual", "nodeType": "POP2-4C-16G", "zone": "fr-par-1", "autoscaling": true, "maxSize": 9, "providerOptions": {"bootTime": "500ms"}});
+    let mut all = json!({
+        "provider": "virtual", "nodeType": "POP2-4C-16G", "zone": "fr-par-1", "autoscaling": true, "maxSize": 9,
+        "providerOptions": {"bootTime": "500ms"},
+    });
     all.as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
     json!({"apiVersion": "poolwright.dev/v1alpha1", "kind": "NodePool", "metadata": {"name": name}, "spec": all})
 }
@@ -69,8 +72,14 @@ pub fn settings(spec: Value) -> Value {
 }
 
 pub fn deployment(name: &str, replicas: u32, limits: Value) -> Value {
-    let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "main", "image": "app", "resources": {"limits": limits}}]}});
-    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}})
+    let template = json!({
+        "metadata": {"labels": {"app": name}},
+        "spec": {"containers": [{"name": "main", "image": "app", "resources": {"limits": limits}}]},
+    });
+    json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name},
+        "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template},
+    })
 }
 
 pub fn text(value: &Value) -> String {

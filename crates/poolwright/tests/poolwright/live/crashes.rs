@@ -8,7 +8,10 @@ use super::cluster::*;
 async fn a_kill_during_a_scale_up_buys_no_extra_machine() {
     let slow = pool(
         "p",
-        json!({"providerOptions": {"bootTime": "1500ms", "startupTime": "1500ms"}, "startupTaints": [{"key": "cni", "effect": "NoSchedule"}]}),
+        json!({
+            "providerOptions": {"bootTime": "1500ms", "startupTime": "1500ms"},
+            "startupTaints": [{"key": "cni", "effect": "NoSchedule"}],
+        }),
     );
     let mut cluster = Cluster::with_operator([slow, deployment("web", 0, json!({"cpu": 3}))]).await;
 
@@ -43,7 +46,10 @@ async fn two_half_empty_nodes() -> Cluster {
     let mut web = deployment("web", 4, json!({"cpu": "500m"}));
     let template = &mut web["spec"]["template"];
     template["metadata"]["annotations"] = json!({"sandbox.poolwright.dev/stop-time": "1500ms"});
-    template["spec"]["topologySpreadConstraints"] = json!([{"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": {"app": "web"}}}]);
+    template["spec"]["topologySpreadConstraints"] = json!([{
+        "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": {"app": "web"}},
+    }]);
     let cluster =
         Cluster::with_operator([pool("p", json!({"size": 2})), settings(json!({"scaleDownDisabled": true}))]).await;
     eventually("two nodes are usable", async || cluster.get("nodepools/p").await["status"]["usable"] == 2).await;

@@ -37,7 +37,10 @@ async fn failing_pools_are_passed_over_and_their_machines_cleaned_up() {
 
 #[tokio::test]
 async fn late_devices_and_smaller_nodes_waste_no_more_than_one_launch() {
-    let late = json!({"bootTime": "500ms", "startupTime": "4s", "undeclaredTaints": [{"key": "driver", "effect": "NoSchedule"}]});
+    let late = json!({
+        "bootTime": "500ms", "startupTime": "4s",
+        "undeclaredTaints": [{"key": "driver", "effect": "NoSchedule"}],
+    });
     let mut train = deployment("train", 1, json!({"nvidia.com/gpu": 1}));
     train["spec"]["template"]["spec"]["nodeSelector"] = json!({"poolwright.dev/pool": "gpu"});
     let mut big = deployment("big", 1, json!({"memory": 9_037_933_121_u64}));

@@ -55,7 +55,10 @@ async fn a_fixed_pool_follows_its_size_labels_and_taints() {
     let fixed = |size: u32, labels: Value, taints: Value| {
         pool(
             "p",
-            json!({"autoscaling": false, "size": size, "labels": labels, "taints": taints, "startupTaints": [{"key": "cni", "effect": "NoSchedule"}]}),
+            json!({
+                "autoscaling": false, "size": size, "labels": labels, "taints": taints,
+                "startupTaints": [{"key": "cni", "effect": "NoSchedule"}],
+            }),
         )
     };
     let cluster = Cluster::with_operator([
@@ -64,7 +67,17 @@ async fn a_fixed_pool_follows_its_size_labels_and_taints() {
     ])
     .await;
     cluster.settled_at(2).await;
-    cluster.patch("nodes/p-2", json!({"metadata": {"labels": {"theirs": "1"}, "annotations": {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}}})).await;
+    cluster
+        .patch(
+            "nodes/p-2",
+            json!({
+                "metadata": {
+                    "labels": {"theirs": "1"},
+                    "annotations": {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"},
+                },
+            }),
+        )
+        .await;
     cluster.apply([fixed(1, json!({"new": "1"}), json!([{"key": "new", "effect": "NoSchedule"}]))]).await;
     cluster.settled_at(1).await;
 
@@ -122,7 +135,10 @@ async fn a_dry_run_and_the_read_only_commands_change_nothing() {
 async fn a_stateful_set_comes_back_in_the_zone_of_its_volume() {
     let mut db = deployment("db", 1, json!({"cpu": 1}));
     db["kind"] = json!("StatefulSet");
-    db["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}]);
+    db["spec"]["volumeClaimTemplates"] = json!([{
+        "metadata": {"name": "data"},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+    }]);
     let cluster =
         Cluster::with_operator([pool("dear", json!({"zone": "fr-par-2"})), settings(json!({})), db.clone()]).await;
     cluster.serving(1).await;
@@ -144,7 +160,9 @@ async fn a_stateful_set_comes_back_in_the_zone_of_its_volume() {
 async fn a_list_longer_than_a_page_is_read_whole() {
     let mut cluster = Cluster::start().await;
     let pod = |at: usize| {
-        let spec = json!({"containers": [{"name": "main", "image": "app"}], "schedulingGates": [{"name": "example.com/wait"}]});
+        let spec = json!({
+            "containers": [{"name": "main", "image": "app"}], "schedulingGates": [{"name": "example.com/wait"}],
+        });
         cluster.send("POST", "pods", json!({"metadata": {"name": format!("pod-{at}")}, "spec": spec}))
     };
     for first in (0..520).step_by(20) {

@@ -34,7 +34,11 @@ fn storage(kind: &str, name: &str, body: Value) -> Value {
 }
 
 fn only_on(key: &str, value: &str) -> Value {
-    json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}]}})
+    json!({
+        "required": {
+            "nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}],
+        },
+    })
 }
 
 pub fn generate(seed: u64) -> Generated {
@@ -59,7 +63,14 @@ pub fn generate(seed: u64) -> Generated {
         ("metered", "metered.example.com", json!([])),
         ("local", "kubernetes.io/no-provisioner", json!([])),
     ] {
-        setting.push(storage("StorageClass", name, json!({"provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer", "allowedTopologies": topologies})));
+        setting.push(storage(
+            "StorageClass",
+            name,
+            json!({
+                "provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer",
+                "allowedTopologies": topologies,
+            }),
+        ));
     }
     for space in SPACES {
         setting.push(object("v1", "Namespace", space, json!({"metadata": {"labels": {"colour": space}}})));
@@ -73,7 +84,10 @@ pub fn generate(seed: u64) -> Generated {
         json!({"metadata": {"namespace": "blue"}, "spec": {"limits": limits}}),
     ));
     for (zone, capacity) in ZONES.into_iter().zip(["1Gi", "100Gi"]) {
-        let body = json!({"metadata": {"namespace": "red"}, "storageClassName": "metered", "capacity": capacity, "nodeTopology": {"matchLabels": {ZONE: zone}}});
+        let body = json!({
+            "metadata": {"namespace": "red"}, "storageClassName": "metered", "capacity": capacity,
+            "nodeTopology": {"matchLabels": {ZONE: zone}},
+        });
         setting.push(storage("CSIStorageCapacity", zone, body));
     }
     (0..NODES).for_each(|at| setting.extend(dice.node(&format!("n{at}"))));
@@ -111,12 +125,17 @@ impl Dice {
         let mut taints = Vec::new();
         for key in ["team", "warming"] {
             if self.chance(12) {
-                taints.push(json!({"key": key, "value": self.pick(&["x", ""]), "effect": self.pick(&["NoSchedule", "NoExecute", "PreferNoSchedule"])}));
+                taints.push(json!({
+                    "key": key, "value": self.pick(&["x", ""]),
+                    "effect": self.pick(&["NoSchedule", "NoExecute", "PreferNoSchedule"]),
+                }));
             }
         }
         let room = json!({
-            "cpu": self.pick(&["2950m", "4", "7.9"]), "memory": self.pick(&["8123456Ki", "16Gi", "30G"]), "pods": self.pick(&["4", "110", "110", "110"]),
-            "ephemeral-storage": self.pick(&["10Gi", "80G"]), "example.com/device": self.pick(&["0", "1", "2"]), "hugepages-2Mi": self.pick(&["0", "64Mi"]),
+            "cpu": self.pick(&["2950m", "4", "7.9"]), "memory": self.pick(&["8123456Ki", "16Gi", "30G"]),
+            "pods": self.pick(&["4", "110", "110", "110"]),
+            "ephemeral-storage": self.pick(&["10Gi", "80G"]), "example.com/device": self.pick(&["0", "1", "2"]),
+            "hugepages-2Mi": self.pick(&["0", "64Mi"]),
         });
         let spec = json!({"taints": taints, "unschedulable": self.chance(8)});
         let mut objects = vec![object(
@@ -139,7 +158,8 @@ impl Dice {
         }
         for number in 0..self.0.u8(..3) {
             let spec = json!({
-                "storageClassName": "local", "capacity": {"storage": self.pick(&["2Gi", "50Gi"])}, "accessModes": [self.pick(&["ReadWriteOnce", "ReadWriteOnce", "ReadOnlyMany"])],
+                "storageClassName": "local", "capacity": {"storage": self.pick(&["2Gi", "50Gi"])},
+                "accessModes": [self.pick(&["ReadWriteOnce", "ReadWriteOnce", "ReadOnlyMany"])],
                 "local": {"path": "/data"}, "nodeAffinity": only_on(HOST, name),
             });
             let metadata = json!({"labels": {"speed": self.pick(&["fast", "slow"])}});
@@ -163,7 +183,10 @@ impl Dice {
         for name in BOUND_CLAIMS {
             let (id, mode) =
                 (format!("{space}-{name}"), if name == "single" { "ReadWriteOncePod" } else { "ReadWriteOnce" });
-            let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": [mode], "csi": {"driver": DRIVER, "volumeHandle": id}});
+            let spec = json!({
+                "capacity": {"storage": "1Gi"}, "accessModes": [mode],
+                "csi": {"driver": DRIVER, "volumeHandle": id},
+            });
             let (mut volume, mut claim) =
                 (object("v1", "PersistentVolume", &id, json!({"spec": spec})), claim(name, "", "1Gi", mode));
             match name {
@@ -218,7 +241,10 @@ impl Dice {
         if self.chance(10) {
             let port = 8000 + self.0.u16(..2);
             let address = self.pick(&["", "0.0.0.0", "127.0.0.1", "127.0.0.2"]);
-            container["ports"] = json!([{"containerPort": port, "hostPort": port, "protocol": self.pick(&["TCP", "TCP", "UDP"]), "hostIP": address}]);
+            container["ports"] = json!([{
+                "containerPort": port, "hostPort": port, "protocol": self.pick(&["TCP", "TCP", "UDP"]),
+                "hostIP": address,
+            }]);
         }
         container
     }
@@ -228,7 +254,12 @@ impl Dice {
             0 => Value::Null,
             1 => json!({}),
             2 => {
-                json!({"matchExpressions": [{"key": "app", "operator": self.pick(&["In", "NotIn"]), "values": [self.pick(&APPS), self.pick(&APPS)]}]})
+                json!({
+                    "matchExpressions": [{
+                        "key": "app", "operator": self.pick(&["In", "NotIn"]),
+                        "values": [self.pick(&APPS), self.pick(&APPS)],
+                    }],
+                })
             }
             3 => json!({"matchExpressions": [{"key": "version", "operator": self.pick(&["Exists", "DoesNotExist"])}]}),
             _ => json!({"matchLabels": {"app": self.pick(&APPS)}}),
@@ -256,17 +287,28 @@ impl Dice {
     fn node_term(&mut self) -> Value {
         let expression = |dice: &mut Self| match dice.0.u8(..3) {
             0 => {
-                json!({"key": ZONE, "operator": dice.pick(&["In", "NotIn"]), "values": [dice.pick(&ZONES), dice.pick(&ZONES)]})
+                json!({
+                    "key": ZONE, "operator": dice.pick(&["In", "NotIn"]),
+                    "values": [dice.pick(&ZONES), dice.pick(&ZONES)],
+                })
             }
             1 => json!({"key": "rack", "operator": dice.pick(&["Exists", "DoesNotExist"])}),
             _ => {
-                json!({"key": dice.pick(&["age", "age", "arch"]), "operator": dice.pick(&["Gt", "Lt"]), "values": [dice.0.u8(1..6).to_string()]})
+                json!({
+                    "key": dice.pick(&["age", "age", "arch"]), "operator": dice.pick(&["Gt", "Lt"]),
+                    "values": [dice.0.u8(1..6).to_string()],
+                })
             }
         };
         match self.0.u8(..10) {
             0 => json!({}),
             1 => {
-                json!({"matchFields": [{"key": "metadata.name", "operator": self.pick(&["In", "NotIn"]), "values": [self.node_name()]}]})
+                json!({
+                    "matchFields": [{
+                        "key": "metadata.name", "operator": self.pick(&["In", "NotIn"]),
+                        "values": [self.node_name()],
+                    }],
+                })
             }
             _ => json!({"matchExpressions": self.some(2, expression)}),
         }
@@ -277,7 +319,8 @@ impl Dice {
         let mut spread = json!({
             "topologyKey": key, "maxSkew": self.0.u8(1..4), "labelSelector": self.selector(),
             "whenUnsatisfiable": if hard { "DoNotSchedule" } else { "ScheduleAnyway" },
-            "nodeAffinityPolicy": self.pick(&[None, Some("Honor"), Some("Ignore")]), "nodeTaintsPolicy": self.pick(&[None, Some("Honor"), Some("Ignore")]),
+            "nodeAffinityPolicy": self.pick(&[None, Some("Honor"), Some("Ignore")]),
+            "nodeTaintsPolicy": self.pick(&[None, Some("Honor"), Some("Ignore")]),
         });
         if hard && self.chance(25) {
             spread["minDomains"] = json!(self.0.u8(2..6));
@@ -293,9 +336,18 @@ impl Dice {
         names.sort_unstable();
         names.dedup();
         let volumes = names.into_iter().map(|name| match name {
-            "iscsi" => json!({"name": name, "iscsi": {"targetPortal": "127.0.0.1", "iqn": "iqn.2001-04.com.example:disk", "lun": 0, "readOnly": self.chance(50)}}),
+            "iscsi" => json!({
+                "name": name,
+                "iscsi": {
+                    "targetPortal": "127.0.0.1", "iqn": "iqn.2001-04.com.example:disk", "lun": 0,
+                    "readOnly": self.chance(50),
+                },
+            }),
             "ephemeral" => {
-                let spec = json!({"storageClassName": "confined", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+                let spec = json!({
+                    "storageClassName": "confined", "accessModes": ["ReadWriteOnce"],
+                    "resources": {"requests": {"storage": "1Gi"}},
+                });
                 json!({"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": spec}}})
             }
             _ => json!({"name": name, "persistentVolumeClaim": {"claimName": name}}),

@@ -108,7 +108,10 @@ async fn ask_the_scheduler(control_plane: &ControlPlane) -> Feasible {
         "leaderElection": {"leaderElect": false},
         "clientConnection": {"kubeconfig": control_plane.kubeconfig(), "qps": 1000, "burst": 1000},
         "profiles": [{"plugins": {"postFilter": {"disabled": [{"name": "*"}]}}}],
-        "extenders": [{"urlPrefix": format!("http://{}", listener.local_addr().unwrap()), "filterVerb": "filter", "nodeCacheCapable": true}],
+        "extenders": [{
+            "urlPrefix": format!("http://{}", listener.local_addr().unwrap()), "filterVerb": "filter",
+            "nodeCacheCapable": true,
+        }],
     });
     tokio::spawn(async { axum::serve(listener, Router::new().route("/filter", post(filter))).await });
     let path = control_plane.directory().join("oracle.json");
@@ -142,7 +145,7 @@ async fn compare(seed: u64) -> (usize, usize, BTreeSet<String>) {
     populate(&client, &cluster).await;
     let truth = ask_the_scheduler(&control_plane).await;
 
-    // Once from the live cluster, and once with the probes as manifests, which tests our admission against the real one.
+    // Once from the live cluster, and once with the probes as manifests, which tests our admission too.
     let live = run(&["fit", "-o", "json", "--kubeconfig", control_plane.kubeconfig().to_str().unwrap()], "").json();
     let mut files = json!({"kind": "List", "items": cluster.probes}).to_string();
     for &kind in Kind::ALL.iter().filter(|kind| !kind.is_ours()) {
@@ -177,17 +180,19 @@ async fn compare(seed: u64) -> (usize, usize, BTreeSet<String>) {
     (feasible, cluster.probes.len() * generator::NODES - feasible, codes)
 }
 
-/// `ORACLE_SEEDS=50` compares more clusters.
+/// `ORACLE_SEEDS=1-50` compares other clusters.
 #[tokio::test]
 async fn fit_agrees_with_kube_scheduler_on_every_pod_and_node() {
-    let seeds = std::env::var("ORACLE_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
+    // In cluster 7 a pod's own volume is still attached to a node that is at its limit.
+    let seeds = std::env::var("ORACLE_SEEDS").unwrap_or("4-7".into());
+    let (first, last) = seeds.split_once('-').unwrap();
     let (mut feasible, mut infeasible, mut codes) = (0, 0, BTreeSet::new());
-    for seed in 1..=seeds {
+    for seed in first.parse().unwrap()..=last.parse().unwrap() {
         let found = compare(seed).await;
         (feasible, infeasible) = (feasible + found.0, infeasible + found.1);
         codes.extend(found.2);
     }
-    println!("{seeds} clusters: {feasible} feasible and {infeasible} infeasible pairs, and no disagreement");
+    println!("clusters {seeds}: {feasible} feasible and {infeasible} infeasible pairs, and no disagreement");
     assert!(feasible * 10 > infeasible, "too few pairs are feasible to prove much");
     let filters = "scheduling-gated cordoned untolerated-taint node-selector insufficient-resources host-port-taken pod-affinity pod-anti-affinity \
                    topology-spread claim-missing claim-unbound claim-in-use volume-elsewhere volume-unavailable volume-limit disk-conflict";
