@@ -18,12 +18,8 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub fn new() -> Self {
-        Self {
-            snapshot: Snapshot::default(),
-            never_listed: crate::watched_kinds().collect(),
-            listings: BTreeMap::new(),
-        }
+    pub fn new(kinds: &[Kind]) -> Self {
+        Self { snapshot: Snapshot::default(), never_listed: kinds.iter().copied().collect(), listings: BTreeMap::new() }
     }
 
     pub fn is_synced(&self) -> bool {

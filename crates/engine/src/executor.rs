@@ -13,8 +13,11 @@ use crate::{ApiFault, GroupCall, Output, Reply, RequestId, cache::Cache, groups:
 const MAX_IN_FLIGHT: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
-/// After a deletion, the time for the watch to report it.
+/// After a write whose reply is not cached, the time for the watch to report it.
 const SETTLE: Duration = Duration::from_secs(2);
+
+/// A rule's status is large, and changes with every node that joins.
+const BETWEEN_RULE_STATUSES: Duration = Duration::from_secs(1);
 
 /// What a step acts on. There is one request for each at a time.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,9 +25,11 @@ pub(crate) enum Subject {
     Operation(Symbol),
     Node(Symbol),
     Check(Symbol),
-    PoolStatus(Symbol),
+    /// The status or the finalizers.
+    Resource(ObjectRef),
     AutoscalerStatus,
     Pod(Key),
+    PodMarks(Key),
     GroupSpec(Symbol),
     GroupSize(Symbol),
     Machine(Symbol),
@@ -39,15 +44,22 @@ impl Subject {
             Step::ForgetOperation { name, .. } => Subject::Operation(name.clone()),
             Step::PatchNode(patch) => Subject::Node(patch.node.clone()),
             Step::DeleteNode { node, .. } => Subject::Node(node.clone()),
-            Step::CheckNode { operation, .. } | Step::CheckMachine { operation, .. } => {
-                Subject::Check(operation.clone())
+            Step::CheckNode { operation, .. }
+            | Step::CheckMachine { operation, .. }
+            | Step::ReadEvents { operation, .. } => Subject::Check(operation.clone()),
+            Step::WritePoolStatus { pool, .. } => Subject::Resource(ObjectRef::cluster_scoped(Kind::NodePool, pool)),
+            Step::WriteRuleStatus { rule, .. } => {
+                Subject::Resource(ObjectRef::cluster_scoped(Kind::NodeReadinessRule, rule))
             }
-            Step::WritePoolStatus { pool, .. } => Subject::PoolStatus(pool.clone()),
+            Step::SetFinalizers { object, .. } => Subject::Resource(object.clone()),
             Step::WriteAutoscalerStatus { .. } => Subject::AutoscalerStatus,
-            Step::Evict { pod, .. } => Subject::Pod(pod.clone()),
+            Step::Evict { pod, .. } | Step::DeletePod { pod, .. } => Subject::Pod(pod.clone()),
+            Step::ReleasePod { pod, .. } | Step::RestorePod { pod, .. } => Subject::PodMarks(pod.clone()),
             Step::ConfigureGroup { pool, .. } => Subject::GroupSpec(pool.clone()),
             Step::ResizeGroup { pool, .. } => Subject::GroupSize(pool.clone()),
-            Step::DeleteMachine { operation, .. } => Subject::Machine(operation.clone()),
+            Step::DeleteMachine { operation, .. } | Step::RebootMachine { operation, .. } => {
+                Subject::Machine(operation.clone())
+            }
         }
     }
 }
@@ -74,6 +86,12 @@ impl Executor {
 
     pub fn next_retry(&self, after: Time) -> Option<Time> {
         self.retries.values().map(|(_, time)| *time).filter(|time| *time > after).min()
+    }
+
+    /// Whether the cache shows everything that has been asked for, leaving evictions aside.
+    pub fn is_idle(&self, now: Time) -> bool {
+        let mut marks = self.retries.iter().filter(|(subject, _)| !matches!(subject, Subject::Pod(_)));
+        self.in_flight.is_empty() && marks.all(|(_, (_, time))| *time <= now)
     }
 
     pub fn execute(
@@ -138,14 +156,24 @@ impl Executor {
                 }
                 None
             }
+            Reply::Events(events) => {
+                if let Subject::Check(name) = &subject {
+                    cache.snapshot.events.insert(name.clone(), events);
+                }
+                None
+            }
             Reply::Done | Reply::Group(_) => None,
         };
         let Some((fault, message)) = failure else {
             // Should the effect not show at once, these must not be repeated in a tight loop.
             match action.step {
-                Step::DeleteNode { .. } | Step::ForgetOperation { .. } | Step::DeleteMachine { .. } => {
-                    self.retries.insert(subject, (0, now + SETTLE))
-                }
+                Step::DeleteNode { .. }
+                | Step::ForgetOperation { .. }
+                | Step::DeleteMachine { .. }
+                | Step::RebootMachine { .. }
+                | Step::ReleasePod { .. }
+                | Step::RestorePod { .. } => self.retries.insert(subject, (0, now + SETTLE)),
+                Step::WriteRuleStatus { .. } => self.retries.insert(subject, (0, now + BETWEEN_RULE_STATUSES)),
                 Step::ConfigureGroup { .. } | Step::ResizeGroup { .. } => {
                     self.retries.insert(subject, (0, now + FIRST_RETRY))
                 }
@@ -160,7 +188,7 @@ impl Executor {
         let first = if fault == ApiFault::Outdated { FIRST_RETRY } else { FIRST_RETRY * 10 };
         (*time, *failures) = (now + first.saturating_mul(1 << (*failures).min(10)).min(LONGEST_RETRY), *failures + 1);
         match &action.step {
-            Step::Evict { pod, .. } => drop(cache.snapshot.evicting.remove(pod)),
+            Step::Evict { pod, .. } | Step::DeletePod { pod, .. } => drop(cache.snapshot.evicting.remove(pod)),
             Step::StartOperation(_) if fault == ApiFault::Unknown => self.unconfirmed.push(action.clone()),
             Step::StartOperation(operation)
                 if cache.snapshot.operations.get(&operation.name).is_some_and(|known| !known.is_stored()) =>
@@ -194,7 +222,15 @@ fn request(id: RequestId, step: &Step, snapshot: &mut Snapshot, groups: &mut Gro
         Step::StartOperation(operation) => {
             drop(snapshot.operations.insert(operation.name.clone(), (**operation).clone()))
         }
-        Step::Evict { pod, .. } => drop(snapshot.evicting.insert(pod.clone())),
+        Step::RebootMachine { pool, machine, token, .. } => {
+            return groups.change(
+                pool,
+                id,
+                GroupCall::Reboot { machine: machine.clone(), token: token.clone() },
+                snapshot,
+            );
+        }
+        Step::Evict { pod, .. } | Step::DeletePod { pod, .. } => drop(snapshot.evicting.insert(pod.clone())),
         _ => {}
     }
     Some(Output::Api(id, step.clone()))

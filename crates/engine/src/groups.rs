@@ -116,7 +116,9 @@ impl Groups {
             (Reply::ProviderFailed(error), None) => view.error = Some(error.clone()),
             (Reply::ProviderFailed(error), Some(step)) => {
                 match step {
-                    Step::ResizeGroup { operation: Some(operation), .. } | Step::DeleteMachine { operation, .. } => {
+                    Step::ResizeGroup { operation: Some(operation), .. }
+                    | Step::DeleteMachine { operation, .. }
+                    | Step::RebootMachine { operation, .. } => {
                         view.refusal = Some((Some(operation.clone()), error.clone()));
                     }
                     Step::ConfigureGroup { .. } => view.refusal = Some((None, error.clone())),

@@ -12,9 +12,9 @@ mod rehearsal;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use message::{ApiError, ApiFault, GroupCall, GroupRef, Input, Output, Reply, RequestId};
-use model::{Kind, Object, Snapshot, Time};
-use planner::Pace;
-pub use planner::{Action, NodePatch, Notice, Step};
+use model::{Kind, Object, Operation, Snapshot, Symbol, Time};
+pub use planner::{Action, Gauges, NodePatch, Notice, Step};
+use planner::{Pace, by_hand::Drain};
 
 use crate::{cache::Cache, executor::Executor, groups::Groups, rehearsal::Rehearsal};
 
@@ -28,10 +28,18 @@ const BATCH_LIMIT: Duration = Duration::from_secs(2);
 const REPLAN: Duration = Duration::from_mins(1);
 const NOTICES_PER_PLAN: usize = 100;
 
-/// Deployments matter only through their ReplicaSets.
-pub fn watched_kinds() -> impl Iterator<Item = Kind> {
-    Kind::ALL.iter().copied().filter(|kind| *kind != Kind::Deployment)
-}
+/// What a drain by hand goes by once it has begun.
+const DRAIN_KINDS: [Kind; 9] = [
+    Kind::Node,
+    Kind::Pod,
+    Kind::PodDisruptionBudget,
+    Kind::Deployment,
+    Kind::ReplicaSet,
+    Kind::ReplicationController,
+    Kind::StatefulSet,
+    Kind::PersistentVolumeClaim,
+    Kind::VolumeAttachment,
+];
 
 pub struct Engine {
     cache: Cache,
@@ -39,9 +47,14 @@ pub struct Engine {
     executor: Executor,
     /// In a dry run, what would have been written.
     rehearsal: Option<Rehearsal>,
+    /// For `poolwright drain`, which plans in the operator's stead.
+    drain: Option<Drain>,
+    gauges: Option<Gauges>,
     /// The notices of the last plan that have been sent.
     announced: BTreeSet<Notice>,
     changed: bool,
+    /// A node has changed. Its gates must not wait for a batch of pods.
+    urgent: bool,
     planned: Time,
     wake: Time,
     /// When the first and the latest of a run of new pending pods were seen.
@@ -52,17 +65,48 @@ pub struct Engine {
 impl Engine {
     pub fn new(dry_run: bool) -> Self {
         Self {
-            cache: Cache::new(),
+            cache: Cache::new(Kind::ALL),
             groups: Groups::default(),
             executor: Executor::default(),
             rehearsal: dry_run.then(Rehearsal::default),
+            drain: None,
+            gauges: None,
             announced: BTreeSet::new(),
             changed: true,
+            urgent: false,
             planned: Time(0),
             wake: Time(0),
             batch: None,
             outbox: Vec::new(),
         }
+    }
+
+    pub fn for_drain(drain: Drain) -> Self {
+        Self { cache: Cache::new(&DRAIN_KINDS), drain: Some(drain), ..Self::new(false) }
+    }
+
+    /// The kinds to list and watch.
+    pub fn kinds(&self) -> &'static [Kind] {
+        if self.drain.is_some() { &DRAIN_KINDS } else { Kind::ALL }
+    }
+
+    pub fn drain(&self) -> Option<&Drain> {
+        self.drain.as_ref()
+    }
+
+    pub fn abandon_drain(&mut self) {
+        self.drain.iter_mut().for_each(Drain::abandon);
+        (self.changed, self.batch) = (true, None);
+    }
+
+    /// Whether the last plan knew of everything that has been asked for.
+    pub fn is_idle(&self) -> bool {
+        !self.changed && self.executor.is_idle(self.planned)
+    }
+
+    /// Those of the last plan, if there has been one since the last call.
+    pub fn take_gauges(&mut self) -> Option<Gauges> {
+        self.gauges.take()
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -75,7 +119,12 @@ impl Engine {
     }
 
     pub fn handle(&mut self, input: Input, now: Time) {
-        self.changed |= match input {
+        let is_of_node = match &input {
+            Input::Changed(id, _) => id.kind == Kind::Node,
+            Input::Reply(id, _) => matches!(self.executor.step(*id), Some(Step::PatchNode(_))),
+            _ => false,
+        };
+        let changed = match input {
             Input::Changed(id, Some(mut object)) => {
                 if let Object::Pod(pod) = &object
                     && pod.is_pending()
@@ -100,6 +149,12 @@ impl Engine {
                 self.executor.reply(id, reply, &mut self.cache, now, &mut self.outbox) | viewed
             }
         };
+        self.changed |= changed;
+        self.urgent |= changed && is_of_node && !self.snapshot().rules.is_empty();
+    }
+
+    fn batch_end(&self) -> Option<Time> {
+        self.batch.map(|(first, latest)| (latest + BATCH_LULL).min(first + BATCH_LIMIT))
     }
 
     fn plan_due(&self) -> Time {
@@ -108,7 +163,7 @@ impl Engine {
         } else {
             self.wake.min(self.executor.next_retry(self.planned).unwrap_or(self.wake))
         };
-        self.batch.map_or(due, |(first, latest)| (latest + BATCH_LULL).min(first + BATCH_LIMIT))
+        self.batch_end().map_or(due, |end| if self.urgent { end.min(due) } else { end })
     }
 
     pub fn next_wake(&self) -> Option<Time> {
@@ -127,11 +182,24 @@ impl Engine {
     }
 
     fn plan(&mut self, now: Time) {
+        let is_batching = self.batch_end().is_some_and(|end| self.planned <= now && now < end);
         let snapshot = &mut self.cache.snapshot;
         self.groups.follow_pools(snapshot, now);
-        snapshot.checks.retain(|name, _| snapshot.operations.get(name).is_some_and(|removal| removal.is_open()));
-        let plan = planner::plan(snapshot, now, Pace::Live);
-        (self.planned, self.batch) = (now, None);
+        let mut plan = match &mut self.drain {
+            Some(drain) => drain.plan(snapshot, now),
+            None => {
+                let is_open = |name: &Symbol| snapshot.operations.get(name).is_some_and(Operation::is_open);
+                snapshot.checks.retain(|name, _| is_open(name));
+                snapshot.events.retain(|name, _| is_open(name));
+                planner::plan(snapshot, now, Pace::Live)
+            }
+        };
+        if is_batching {
+            plan.actions.retain(|action| !matches!(&action.step, Step::StartOperation(started) if started.is_launch()));
+        } else {
+            self.batch = None;
+        }
+        (self.planned, self.urgent, self.gauges) = (now, false, Some(plan.gauges));
         self.wake = plan.wake.map_or(now + REPLAN, |wake| wake.min(now + REPLAN));
 
         self.changed = match &mut self.rehearsal {

@@ -1,6 +1,6 @@
 //! What passes between the engine and whoever drives it.
 
-use model::{Group, GroupSpec, Kind, Node, Object, ObjectRef, Pod, Provider, ProviderError, Symbol};
+use model::{Group, GroupSpec, Kind, Node, Object, ObjectRef, Observation, Pod, Provider, ProviderError, Symbol};
 use planner::{Action, Notice, Step};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,8 @@ pub enum Reply {
         node: Option<Box<Node>>,
         pods: Vec<Pod>,
     },
+    /// Oldest first. Events that cannot be read hold up nothing, so that is said in one of them.
+    Events(Vec<Observation>),
     ApiFailed(ApiError),
     /// The group after the call; `None` if there is no such group.
     Group(Option<Group>),
@@ -69,6 +71,11 @@ pub enum GroupCall {
     },
     /// Lowers the target by one, unless the machine is gone or going already.
     DeleteMachine(Symbol),
+    /// Restarts the machine, or switches it on, unless its `last_reboot` is the token.
+    Reboot {
+        machine: Symbol,
+        token: String,
+    },
 }
 
 #[derive(Debug)]

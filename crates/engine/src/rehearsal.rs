@@ -60,8 +60,9 @@ impl Rehearsal {
     fn remember(&mut self, step: &Step, snapshot: &mut Snapshot) -> bool {
         match step {
             Step::PatchNode(patch) => {
-                // The taint never lands, so its time would be renewed for ever.
-                let state = NodeState { removing_since: None, ..patch.state.clone() };
+                let Some(state) = patch.state.clone() else { return false };
+                // The taint and the cordon never land, so their records would be renewed for ever.
+                let state = NodeState { removing_since: None, cordoned: false, ..state };
                 snapshot.nodes.entry(patch.node.clone()).and_modify(|node| node.state = Some(state.clone()));
                 self.states.insert(patch.node.clone(), state.clone()) != Some(state)
             }

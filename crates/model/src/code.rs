@@ -27,16 +27,24 @@ codes! {
     PoolAtMaximum PoolNotAutoscaled PoolBackedOff NodeShapeUnknown ClusterLimit PriceUnknown
     // Why a machine is added or removed.
     PendingPods BelowMinimum BelowSize Empty Underutilized Unready AboveMaximum AboveSize NodeLost
+    Replacement Outdated Expired Unhealthy Requested PoolReplaced
     // Why a node stays.
     NotInAPool NoMachine StateUnreadable Arriving Leaving NotReady PoolAtMinimum AtSize PoolScaleUpOnly
     ScaleDownDisabled ScaleDownDisabledAnnotation Utilized NeededForPods NoPlaceToMovePods ZoneSpread
     NotUnneededLongEnough RecentScaleUp RecentlyFailed BudgetExhausted Flapping
     NotSafeToEvict WaitingForCompletion BarePod CustomController ControllerNotFound MinReplicas Singleton
-    SystemPod LocalStorage ToleratesRemoval PdbBlocks PdbOverlap LastReadyReplica
+    SystemPod LocalStorage ToleratesRemoval PdbBlocks PdbOverlap LastReadyReplica DoNotDisrupt SurgeRefused DaemonSetPod
+    Held BeingDrained WindowClosed Frozen WaitingForTurn
     // What stops a pool or the whole cluster.
     Paused MassFailure IncompleteView InvalidSpec NoProvider PoolObserveOnly PoolDeleted DuplicateGroup
     ProviderUnavailable ProviderRefused OutOfStock QuotaExceeded MachinesUnmatched
+    SizeUnconfirmed PlacementGroupFull ProviderUnsupported
+    // How a roll stands.
+    RollPaused RollHalted Canary ReplacementOutdated ReplacementUnusable PodsNotReady WaitingForNewPool
+    // Readiness rules.
+    Gated RuleCaution RuleConflict TaintCapReached GateRace
     // How an operation stands or ended.
+    WaitingForNewNode WaitingForReboot ProvingHealth StillUnhealthy Recovered Withdrawn YieldedToRepair Forced
     WaitingForProvider WaitingForScheduler WaitingForPods WaitingForReplacements WaitingForVolumes
     DeletionDelayed MachineDeleting Done Superseded NeverJoined NeverUsable HelpedNoPod DrainStalled
     LateArrival NodeReplaced
@@ -51,8 +59,9 @@ impl fmt::Display for Code {
 }
 
 /// Why something is done, awaited or refused. Events, statuses and `plan` all show the same ones.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Reason {
+    #[schemars(with = "String")]
     pub code: Code,
     pub message: String,
 }

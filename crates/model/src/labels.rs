@@ -126,6 +126,67 @@ impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|requirement| requirement.accepts(labels.value(&requirement.key)))
     }
+
+    /// Whether any labels at all could match both.
+    pub fn overlaps(&self, other: &Selector) -> bool {
+        let all = || self.0.iter().chain(&other.0);
+        // No label has this value, so it stands for every value that no requirement names.
+        let unnamed = Symbol::from("?");
+        all().all(|first| {
+            let of_key = || all().filter(|requirement| requirement.key == first.key);
+            let named = of_key().flat_map(|requirement| &requirement.values).map(Some);
+            named.chain([None, Some(&unnamed)]).any(|value| of_key().all(|requirement| requirement.accepts(value)))
+        })
+    }
+}
+
+impl Requirement {
+    fn parse(text: &str) -> Option<Self> {
+        let is_name = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+        let (negated, text) = text.strip_prefix('!').map_or((false, text), |rest| (true, rest.trim_start()));
+        let (key, rest) = text.split_at(text.find(|c| !is_name(c)).unwrap_or(text.len()));
+        let signs = [
+            ("==", Operator::In),
+            ("!=", Operator::NotIn),
+            ("=", Operator::In),
+            (">", Operator::Gt),
+            ("<", Operator::Lt),
+        ];
+        let sets = [("in", Operator::In), ("notin", Operator::NotIn)];
+        let after =
+            |(word, operator): (&str, Operator)| Some((operator, rest.trim_start().strip_prefix(word)?.trim_start()));
+        let (operator, values) = match signs.into_iter().find_map(after) {
+            _ if rest.is_empty() => (if negated { Operator::DoesNotExist } else { Operator::Exists }, Vec::new()),
+            _ if negated => return None,
+            Some((operator, value)) => (operator, vec![value]),
+            None => {
+                let (operator, list) = sets.into_iter().find_map(after)?;
+                (operator, list.strip_prefix('(')?.strip_suffix(')')?.split(',').map(str::trim).collect())
+            }
+        };
+        (!key.is_empty() && values.iter().all(|value| value.chars().all(is_name))).then(|| Self {
+            key: key.into(),
+            operator,
+            values: values.into_iter().map(Symbol::from).collect(),
+        })
+    }
+}
+
+/// As kubectl's `--selector` spells it. An empty one is refused: it is more often an unset variable than a wish for all.
+impl std::str::FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut in_list = false;
+        let parts = text.split(|c| {
+            in_list = (in_list || c == '(') && c != ')';
+            c == ',' && !in_list
+        });
+        let requirements = parts.map(|part| Requirement::parse(part.trim())).collect::<Option<_>>();
+        requirements
+            .map(Self)
+            .ok_or_else(|| "write a label selector, like pool=general or 'zone in (a, b),!spot'".into())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -151,5 +212,20 @@ impl NodeSelector {
 
     pub fn keys(&self) -> impl Iterator<Item = &Symbol> {
         self.0.iter().flat_map(|term| &term.labels.0).map(|requirement| &requirement.key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn selectors_read_as_kubectl_takes_them() {
+        let Selector(read) = "a=1, b==2,c != 3,d in (4, 5),e notin(6),f,! g,h>7,i=".parse().unwrap();
+        let shown: Vec<String> = read.iter().map(ToString::to_string).collect();
+        assert_eq!(shown, ["a=1", "b=2", "c notin (3)", "d in (4, 5)", "e notin (6)", "f", "!g", "h>7", "i="]);
+        for text in ["", "a=1,", "=1", "a in 1", "a in (1", "!a=1", "a b", "a=1=2"] {
+            assert!(text.parse::<Selector>().is_err(), "{text}");
+        }
     }
 }

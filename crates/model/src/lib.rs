@@ -4,6 +4,7 @@ pub mod catalogue;
 mod code;
 mod labels;
 mod machine;
+mod make;
 mod money;
 mod node;
 mod object;
@@ -11,7 +12,9 @@ mod operation;
 mod pod;
 mod pool;
 mod quantity;
+mod readiness;
 mod resources;
+mod schedule;
 mod settings;
 mod snapshot;
 mod status;
@@ -24,21 +27,31 @@ pub mod well_known;
 
 pub use code::{Code, Reason};
 pub use labels::{Labels, NodeSelector, NodeSelectorTerm, Operator, Requirement, Selector};
-pub use machine::{Group, GroupSpec, GroupView, Machine, MachineState, ProviderError, ProviderFault, ProviderId};
+pub use machine::{
+    Ability, Group, GroupSpec, GroupView, Machine, MachineState, ProviderError, ProviderFault, ProviderId,
+};
+pub use make::Make;
 pub use money::Money;
-pub use node::{Node, NodeCheck, NodeState, TaintKey};
+pub use node::{DrainMark, Node, NodeCheck, NodeCondition, NodeState, Request, TaintKey};
 pub use object::{Key, Kind, Meta, Object, ObjectRef};
-pub use operation::{Operation, OperationSpec, OperationStatus, OperationType, Phase};
+pub use operation::{Evidence, Observation, Operation, OperationSpec, OperationStatus, OperationType, Phase};
 pub use pod::{
     AffinityTerm, Controller, DisruptionBudget, HostPort, IntOrPercent, NodeFilter, Owner, Pod, PodPhase, PodRole,
-    PodShape, SafeToEvict, Shape, Spread, Unmodelled,
+    PodShape, Release, SafeToEvict, Shape, Spread, Unmodelled,
 };
-pub use pool::{Mode, Pool, PoolSpec, Provider, Sizing};
+pub use pool::{HealingPolicy, Mode, Pool, PoolControls, PoolSpec, Provider, Sizing, Symptom, UpgradePolicy};
 pub use quantity::{Quantity, QuantityError};
+pub use readiness::{
+    ConditionResult, ConditionStatus, DryRunResults, FailedNode, Gate, NodeEvaluation, RequiredCondition, Rule,
+    RuleSpec, RuleStatus, TaintStatus,
+};
 pub use resources::Resources;
+pub use schedule::{Activity, Freeze, Schedule, Window};
 pub use settings::{Autoscaler, Expander, Limits, Settings};
 pub use snapshot::Snapshot;
-pub use status::{AutoscalerStatus, Birthmarks, Condition, HeldSize, Learned, PoolStatus, Unmatched};
+pub use status::{
+    AutoscalerStatus, Birthmarks, Blocked, Condition, HeldSize, Learned, PoolStatus, RollStatus, Unmatched,
+};
 pub use storage::{
     AccessModes, Attachment, Claim, ClaimState, CsiVolume, Disk, Storage, StorageCapacity, StorageClass, Volume,
 };

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Labels, Resources, Symbol, Taint, Time};
+use crate::{Code, Labels, Make, Resources, Symbol, Taint, Time};
 
 /// A machine's ID in a form that is the same whether the node or the provider spelt it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -55,6 +55,8 @@ impl ProviderError {
 pub enum MachineState {
     Creating,
     Running,
+    /// The provider confirms that it is off, so nothing runs on it.
+    Stopped,
     Failed(ProviderError),
     Deleting,
 }
@@ -66,6 +68,20 @@ pub struct Machine {
     pub provider_id: Option<ProviderId>,
     pub state: MachineState,
     pub created: Time,
+    /// What it was made from, as far as the provider knows.
+    pub make: Make,
+    /// The token of the last reboot that the provider accepted.
+    pub last_reboot: Option<String>,
+}
+
+/// What not every provider can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ability {
+    Reboot,
+    /// Register new nodes with the taints that they are given.
+    BirthTaints,
+    /// Change the `Make` of a group's new machines.
+    Remake,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,6 +91,8 @@ pub struct Group {
     pub machines: Vec<Machine>,
     /// The revision of the `GroupSpec` that new machines are made from.
     pub revision: String,
+    /// What its provider cannot do.
+    pub lacks: Vec<Ability>,
 }
 
 /// What a group's new machines should be like.
@@ -84,9 +102,11 @@ pub struct GroupSpec {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub startup_taints: Vec<Taint>,
+    /// The taints of the readiness rules that will select the nodes.
+    pub gates: Vec<Taint>,
     pub capacity: Resources,
     pub allocatable: Resources,
-    pub version: Option<String>,
+    pub make: Make,
     /// The pool's `providerOptions`, as JSON.
     pub options: String,
 }

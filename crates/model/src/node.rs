@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Effect, Labels, Meta, Pod, ProviderId, Resources, Symbol, Taint, Time, well_known};
+use crate::{
+    ConditionStatus, Effect, Gate, Labels, Make, Meta, Pod, ProviderId, Resources, Symbol, Taint, Time, well_known,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -26,6 +28,44 @@ pub struct Node {
     pub deletion_delayed: bool,
     /// The pool that another tool says it belongs to.
     pub foreign_pool: Option<Symbol>,
+    pub conditions: Vec<NodeCondition>,
+    pub kubelet_version: Option<Symbol>,
+    pub boot_id: Option<Symbol>,
+    pub gates: Vec<Gate>,
+    /// The UIDs or names of the bootstrap-only rules that it has passed.
+    pub bootstrapped: Vec<Symbol>,
+    pub held_until: Option<Time>,
+    pub request: Option<Request>,
+    /// Marked `karpenter.sh/do-not-disrupt`.
+    pub do_not_disrupt: bool,
+    pub drain_mark: Option<DrainMark>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeCondition {
+    pub kind: Symbol,
+    pub status: ConditionStatus,
+    pub since: Time,
+    pub heartbeat: Time,
+    pub reason: Symbol,
+    pub message: Symbol,
+}
+
+/// What a user has asked for in the `poolwright.dev/request` annotation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    Reboot,
+    Replace,
+    Delete,
+}
+
+/// The `poolwright.dev/drain` annotation: `poolwright drain` is at work, and whose the cordon is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DrainMark {
+    OwnCordon,
+    ForeignCordon,
 }
 
 impl Node {
@@ -45,6 +85,23 @@ impl Node {
 
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn condition(&self, kind: &Symbol) -> Option<&NodeCondition> {
+        self.conditions.iter().find(|condition| condition.kind == *kind)
+    }
+
+    /// Uncordoning the node ends it, so one that was killed leaves nothing that `kubectl uncordon` does not undo.
+    pub fn is_drained_by_hand(&self) -> bool {
+        self.cordoned && self.drain_mark.is_some()
+    }
+
+    pub fn unhealthy_since(&self) -> Option<Time> {
+        self.state.as_ref()?.unhealthy_since
+    }
+
+    pub fn rebooted_at(&self) -> Option<Time> {
+        self.state.as_ref()?.rebooted_at
     }
 
     pub fn unneeded_since(&self) -> Option<Time> {
@@ -76,6 +133,18 @@ pub struct NodeState {
     pub unneeded_since: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub removing_since: Option<Time>,
+    /// What the provider said of its machine, for the commands that ask no provider.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub make: Option<Make>,
+    /// Kept here because a reboot resets the times of the node's conditions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unhealthy_since: Option<Time>,
+    /// When it was rebooted for being unhealthy. It stays until the node has proven healthy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rebooted_at: Option<Time>,
+    /// Whether the node's cordon is Poolwright's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cordoned: bool,
 }
 
 impl NodeState {
@@ -101,7 +170,7 @@ mod tests {
 
     #[test]
     fn stored_state_of_version_1_opens_whole() {
-        let stored = r#"{"version":1,"fingerprint":"ab","arrived":true,"labels":["a/b"],"taints":[{"key":"k","effect":"NoSchedule"}],"unneededSince":"2026-07-30T12:00:00Z","removingSince":"2026-07-30T12:10:00.25Z"}"#;
+        let stored = r#"{"version":1,"fingerprint":"ab","arrived":true,"labels":["a/b"],"taints":[{"key":"k","effect":"NoSchedule"}],"unneededSince":"2026-07-30T12:00:00Z","removingSince":"2026-07-30T12:10:00.25Z","make":{"nodeType":"t","version":"1.34.3","rootVolumeType":"v","rootVolumeBytes":1,"placementGroup":""},"unhealthySince":"2026-07-30T12:00:00Z","rebootedAt":"2026-07-30T12:15:00Z","cordoned":true}"#;
         assert_eq!(serde_json::to_string(&NodeState::parse(stored).unwrap()).unwrap(), stored);
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    Attachment, Autoscaler, Claim, Controller, DisruptionBudget, Labels, Node, Operation, Pod, Pool, Shape,
+    Attachment, Autoscaler, Claim, Controller, DisruptionBudget, Labels, Node, Operation, Pod, Pool, Rule, Shape,
     StorageCapacity, StorageClass, Symbol, Time, Volume,
 };
 
@@ -39,6 +39,8 @@ kinds! {
     NodePool "poolwright.dev/v1alpha1" "nodepools" false,
     Autoscaler "poolwright.dev/v1alpha1" "autoscalers" false,
     NodeOperation "poolwright.dev/v1alpha1" "nodeoperations" false,
+    Pause "poolwright.dev/v1alpha1" "pauses" false,
+    NodeReadinessRule "readiness.node.x-k8s.io/v1alpha1" "nodereadinessrules" false,
     Node "v1" "nodes" false,
     Pod "v1" "pods" true,
     Namespace "v1" "namespaces" false,
@@ -70,9 +72,9 @@ impl Kind {
         Kind::ALL.iter().copied().find(|kind| kind.name() == name && group(kind.api_version()) == group(api_version))
     }
 
-    /// Whether Poolwright defines it.
+    /// Whether Poolwright brings its CRD.
     pub fn is_ours(self) -> bool {
-        matches!(self, Kind::NodePool | Kind::Autoscaler | Kind::NodeOperation)
+        matches!(self, Kind::NodePool | Kind::Autoscaler | Kind::NodeOperation | Kind::Pause | Kind::NodeReadinessRule)
     }
 }
 
@@ -128,6 +130,7 @@ pub struct Meta {
     pub generation: i64,
     pub created: Time,
     pub deleting: bool,
+    pub finalizers: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -135,6 +138,9 @@ pub enum Object {
     Pool(Box<Pool>),
     Autoscaler(Box<Autoscaler>),
     Operation(Box<Operation>),
+    /// An emergency stop, and the reason given for it.
+    Pause(String),
+    Rule(Box<Rule>),
     Node(Box<Node>),
     Pod(Box<Pod>),
     Namespace(Labels),
@@ -164,6 +170,7 @@ impl Object {
             Object::Pool(pool) => Some(&pool.meta),
             Object::Autoscaler(autoscaler) => Some(&autoscaler.meta),
             Object::Operation(operation) => Some(&operation.meta),
+            Object::Rule(rule) => Some(&rule.meta),
             Object::Node(node) => Some(&node.meta),
             _ => None,
         }

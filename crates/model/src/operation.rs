@@ -1,5 +1,7 @@
 //! The record of an order or a disruption. Field comments become the CRD's descriptions.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,15 +11,22 @@ use crate::{Code, Meta, Symbol, Time};
 pub enum OperationType {
     Launch,
     Remove,
+    Replace,
+    Reboot,
 }
 
-// A launch is Ordering, then Arriving. A removal is Draining, then Deleting.
+// Launch: Ordering, Arriving. Remove: Draining, Deleting. Reboot: Draining if the node is Ready, Rebooting, Recovering.
+// Replace: Surging, Draining, Deleting; or without a surge Draining, Deleting, Restoring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
     Ordering,
     Arriving,
+    Surging,
     Draining,
     Deleting,
+    Restoring,
+    Rebooting,
+    Recovering,
     Succeeded,
     Failed,
     Cancelled,
@@ -44,14 +53,62 @@ pub struct OperationSpec {
     /// Up to ten of the pods that it makes room for, or evicts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<String>,
-    /// Remove: the node, unless the machine never had one.
+    /// The node that it disrupts, unless the machine never had one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<Symbol>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_uid: Option<String>,
-    /// Remove: the provider's ID of the machine.
+    /// The provider's ID of that machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<Symbol>,
+    /// In a roll: the controllers of the pods that it evicts, and how many Ready pods each had. The machine is kept
+    /// until they are back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub workloads: BTreeMap<String, u32>,
+    /// Launch: the Replace operations that it buys machines for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<Symbol>,
+    /// Replace: whether the new machine comes before the drain.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub surge: bool,
+    /// The ID of the roll that it is part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub roll: Option<String>,
+    /// Reboot: the node's boot ID before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<Symbol>,
+}
+
+/// One of a node's conditions or events.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Observation {
+    pub time: Time,
+    /// Like Ready=Unknown for a condition, or Warning for an event.
+    pub what: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Observation {
+    const LONGEST_MESSAGE: usize = 512;
+
+    pub fn new(time: Time, what: String, reason: &str, message: &str) -> Self {
+        let cut = |text: &str| text[..text.floor_char_boundary(Self::LONGEST_MESSAGE)].to_string();
+        Self { time, what, reason: cut(reason), message: cut(message) }
+    }
+}
+
+/// What was known of a node before it was replaced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Evidence {
+    pub conditions: Vec<Observation>,
+    pub events: Vec<Observation>,
+}
+
+impl Evidence {
+    /// Of conditions, and of events.
+    pub const MOST: usize = 40;
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -70,6 +127,11 @@ pub struct OperationStatus {
     /// Draining: two for each pod to evict and one for each that is stopping. The deadline moves when it falls.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub steps_left: Option<u32>,
+    /// Draining: when the pods that remain are deleted, past their PodDisruptionBudgets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub force_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,6 +144,8 @@ pub struct Operation {
 
 impl Operation {
     pub const MAX_PODS: usize = 10;
+    pub const MAX_WORKLOADS: usize = 250;
+    pub const MAX_REPLACES: usize = 100;
 
     pub fn is_open(&self) -> bool {
         !matches!(self.status.phase, Phase::Succeeded | Phase::Failed | Phase::Cancelled)
@@ -94,6 +158,14 @@ impl Operation {
 
     pub fn is_launch(&self) -> bool {
         self.spec.r#type == OperationType::Launch
+    }
+
+    pub fn is_reboot(&self) -> bool {
+        self.spec.r#type == OperationType::Reboot
+    }
+
+    pub fn is_replacement(&self) -> bool {
+        self.spec.r#type == OperationType::Replace
     }
 
     /// How many machines a launch adds.

@@ -169,6 +169,31 @@ pub struct Pod {
     pub local_volume: Option<Symbol>,
     pub evict_daemon: Option<bool>,
     pub scale_up_delay: Duration,
+    /// It has an `emptyDir`, which is what `kubectl drain` asks about.
+    pub empty_dir: bool,
+    /// Until when `karpenter.sh/do-not-disrupt` protects it.
+    pub undisturbed_until: Option<Time>,
+    /// It asks for its replacement to be Ready before it is evicted.
+    pub surges: bool,
+    pub released: Option<Release>,
+}
+
+/// The `poolwright.dev/released` annotation. It is written together with the removal of the pod's
+/// `pod-template-hash` label, which makes its ReplicaSet start another while it keeps serving.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    pub version: u32,
+    pub replica_set: Symbol,
+    pub hash: Symbol,
+}
+
+impl Release {
+    pub const VERSION: u32 = 1;
+
+    pub fn parse(annotation: &str) -> Option<Release> {
+        serde_json::from_str::<Release>(annotation).ok().filter(|release| release.version == Self::VERSION)
+    }
 }
 
 impl Pod {
@@ -186,10 +211,18 @@ impl Pod {
     }
 }
 
-/// A ReplicaSet, ReplicationController, StatefulSet or Job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A Deployment, ReplicaSet, ReplicationController, StatefulSet or Job.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Controller {
     pub replicas: u32,
+    /// The Deployment of a ReplicaSet.
+    pub deployment: Option<Symbol>,
+    /// A Deployment whose strategy is Recreate.
+    pub recreates: bool,
+    /// It asks for each pod's replacement to be Ready before the pod is evicted.
+    pub surges: bool,
+    /// Its template names a node.
+    pub pinned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -204,6 +237,13 @@ impl IntOrPercent {
         match self {
             IntOrPercent::Count(count) => count,
             IntOrPercent::Percent(percent) => (u64::from(total) * u64::from(percent)).div_ceil(100) as u32,
+        }
+    }
+
+    pub fn rounded_down(self, total: u32) -> u32 {
+        match self {
+            IntOrPercent::Count(count) => count,
+            IntOrPercent::Percent(percent) => (u64::from(total) * u64::from(percent) / 100) as u32,
         }
     }
 }
@@ -255,4 +295,5 @@ pub struct DisruptionBudget {
     /// The disruption controller's figures. A manifest has none.
     pub desired_healthy: Option<u32>,
     pub disruptions_allowed: Option<u32>,
+    pub expected_pods: Option<u32>,
 }

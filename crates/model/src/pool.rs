@@ -1,9 +1,11 @@
 //! Node pools.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{IntOrPercent, Labels, Meta, Money, PoolStatus, Resources, Symbol, Taint};
+use crate::{ConditionStatus, IntOrPercent, Labels, Make, Meta, Money, PoolStatus, Resources, Schedule, Symbol, Taint};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -38,6 +40,46 @@ pub enum Sizing {
     },
 }
 
+/// A condition that makes a node unhealthy, as not being Ready does.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Symptom {
+    pub r#type: Symbol,
+    pub status: ConditionStatus,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HealingPolicy {
+    pub reboot_after: Duration,
+    pub replace_after: Duration,
+    pub healthy_after: Duration,
+    pub symptoms: Vec<Symptom>,
+}
+
+impl Default for HealingPolicy {
+    fn default() -> Self {
+        Self {
+            reboot_after: Duration::from_mins(15),
+            replace_after: Duration::from_mins(30),
+            healthy_after: Duration::from_mins(2),
+            symptoms: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UpgradePolicy {
+    pub max_unavailable: IntOrPercent,
+    pub max_surge: IntOrPercent,
+    pub forces: bool,
+}
+
+impl Default for UpgradePolicy {
+    fn default() -> Self {
+        Self { max_unavailable: IntOrPercent::Count(1), max_surge: IntOrPercent::Count(0), forces: false }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PoolSpec {
     pub provider: Option<Provider>,
@@ -45,7 +87,7 @@ pub struct PoolSpec {
     /// As JSON: only the provider understands them.
     pub provider_options: String,
     pub mode: Mode,
-    pub node_type: Option<Symbol>,
+    pub make: Make,
     pub zone: Option<Symbol>,
     pub size: Option<u32>,
     pub sizing: Sizing,
@@ -54,14 +96,38 @@ pub struct PoolSpec {
     pub startup_taints: Vec<Taint>,
     pub allocatable: Resources,
     pub hourly_price: Option<Money>,
-    pub version: Option<String>,
-    pub root_volume_bytes: Option<i64>,
+
     pub priority: i32,
     pub disruption_budget: Option<IntOrPercent>,
+    pub schedule: Schedule,
+    pub autohealing: bool,
+    pub healing: HealingPolicy,
+    pub upgrade: UpgradePolicy,
+    /// Its `deletionPolicy` is Delete.
+    pub deletes_nodes: bool,
+    pub max_termination_grace: Option<Duration>,
+    pub max_node_age: Option<Duration>,
     /// Changes whenever the pool would make a different kind of node.
     pub fingerprint: String,
     /// About fields that are set and have no effect.
     pub cautions: Vec<String>,
+}
+
+impl PoolSpec {
+    /// It was guessed from the labels of nodes, so nothing is known to grow it.
+    pub fn is_inferred(&self) -> bool {
+        self.fingerprint.is_empty()
+    }
+}
+
+/// What is said about a pool in annotations, where a sync of its spec from Git leaves it alone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PoolControls {
+    pub roll_paused: bool,
+    /// A new value starts a halted roll afresh.
+    pub roll_resumed: String,
+    pub confirmed_size: Option<u32>,
+    pub replaced_by: Option<Symbol>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,5 +136,6 @@ pub struct Pool {
     pub meta: Meta,
     /// A pool whose spec is invalid is frozen, never taken as deleted.
     pub spec: Result<PoolSpec, String>,
+    pub controls: PoolControls,
     pub status: PoolStatus,
 }

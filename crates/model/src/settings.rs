@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
-use crate::{AutoscalerStatus, IntOrPercent, Meta, Money, Symbol, catalogue::NodeType};
+use crate::{AutoscalerStatus, IntOrPercent, Meta, Money, Schedule, Symbol, catalogue::NodeType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expander {
@@ -74,6 +74,7 @@ pub struct Settings {
     pub max_drain_stall: Duration,
     pub consolidation: bool,
     pub disruption_budget: IntOrPercent,
+    pub schedule: Schedule,
     pub paused: bool,
     pub limits: Limits,
     pub node_types: Vec<NodeType>,
@@ -107,6 +108,7 @@ impl Default for Settings {
             max_drain_stall: Duration::from_mins(5),
             consolidation: false,
             disruption_budget: IntOrPercent::Percent(10),
+            schedule: Schedule::default(),
             paused: false,
             limits: Limits::default(),
             node_types: Vec::new(),

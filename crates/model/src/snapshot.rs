@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use crate::{
     Autoscaler, Controller, DisruptionBudget, GroupView, Key, Kind, Labels, Meta, Node, NodeCheck, Object, ObjectRef,
-    Operation, Pod, Pool, Shape, Storage, Symbol,
+    Observation, Operation, Pod, Pool, Rule, Shape, Storage, Symbol,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -12,6 +12,9 @@ pub struct Snapshot {
     pub pools: BTreeMap<Symbol, Pool>,
     pub autoscaler: Option<Autoscaler>,
     pub operations: BTreeMap<Symbol, Operation>,
+    /// Emergency stops, and the reason given for each.
+    pub pauses: BTreeMap<Symbol, String>,
+    pub rules: BTreeMap<Symbol, Rule>,
     pub nodes: BTreeMap<Symbol, Node>,
     pub pods: BTreeMap<Key, Pod>,
     pub namespaces: BTreeMap<Symbol, Labels>,
@@ -31,6 +34,8 @@ pub struct Snapshot {
     pub evicting: BTreeSet<Key>,
     /// By operation.
     pub checks: BTreeMap<Symbol, NodeCheck>,
+    /// By operation: its node's recent events.
+    pub events: BTreeMap<Symbol, Vec<Observation>>,
 }
 
 fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: V) -> bool {
@@ -43,8 +48,14 @@ fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: V) -> bool
     }
 }
 
+fn can_go_stale(rules: &BTreeMap<Symbol, Rule>, kind: &Symbol) -> bool {
+    let mut specs = rules.values().filter_map(|rule| rule.spec.as_ref().ok());
+    specs.any(|spec| spec.stale_after.is_some() && spec.conditions.iter().any(|wanted| wanted.r#type == *kind))
+}
+
 impl Snapshot {
-    /// Returns whether anything changed that a plan could depend on. A node's heartbeat does not count.
+    /// Returns whether anything changed that a plan could depend on. A heartbeat counts only for a
+    /// condition that a rule lets go stale.
     pub fn insert(&mut self, id: &ObjectRef, object: Object) -> bool {
         let (key, name) = (id.key.clone(), id.key.name.clone());
         let was_unreadable = self.unreadable.remove(id).is_some();
@@ -53,9 +64,16 @@ impl Snapshot {
             Object::Pool(pool) => put(&mut self.pools, name, *pool),
             Object::Autoscaler(autoscaler) => self.autoscaler.replace(*autoscaler) != self.autoscaler,
             Object::Operation(operation) => put(&mut self.operations, name, *operation),
+            Object::Pause(reason) => put(&mut self.pauses, name, reason),
+            Object::Rule(rule) => put(&mut self.rules, name, *rule),
             Object::Node(node) => {
                 if let Some(known) = self.nodes.get_mut(&name) {
                     known.meta.version = node.meta.version;
+                    for (known, new) in known.conditions.iter_mut().zip(&node.conditions) {
+                        if !can_go_stale(&self.rules, &new.kind) {
+                            known.heartbeat = new.heartbeat;
+                        }
+                    }
                 }
                 put(&mut self.nodes, name, *node)
             }
@@ -85,10 +103,12 @@ impl Snapshot {
             Kind::NodePool => self.pools.remove(name).is_some(),
             Kind::Autoscaler => name == Autoscaler::NAME && self.autoscaler.take().is_some(),
             Kind::NodeOperation => self.operations.remove(name).is_some(),
+            Kind::Pause => self.pauses.remove(name).is_some(),
+            Kind::NodeReadinessRule => self.rules.remove(name).is_some(),
             Kind::Node => self.nodes.remove(name).is_some(),
             Kind::Pod => self.pods.remove(key).is_some(),
             Kind::Namespace => self.namespaces.remove(name).is_some(),
-            Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
+            Kind::Deployment | Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
                 self.controllers.remove(id).is_some()
             }
             Kind::DaemonSet => self.daemon_sets.remove(key).is_some(),
@@ -100,7 +120,7 @@ impl Snapshot {
             Kind::CSIDriver => storage.drivers.remove(name).is_some(),
             Kind::CSIStorageCapacity => storage.capacities.remove(key).is_some(),
             Kind::VolumeAttachment => storage.attachments.remove(name).is_some(),
-            Kind::Deployment | Kind::LimitRange | Kind::RuntimeClass | Kind::PriorityClass => false,
+            Kind::LimitRange | Kind::RuntimeClass | Kind::PriorityClass => false,
         };
         self.unreadable.remove(id).is_some() || removed
     }
@@ -120,10 +140,12 @@ impl Snapshot {
                 self.autoscaler.iter().map(|_| Key::new(&Symbol::default(), &Autoscaler::NAME.into())).collect()
             }
             Kind::NodeOperation => names(&self.operations),
+            Kind::Pause => names(&self.pauses),
+            Kind::NodeReadinessRule => names(&self.rules),
             Kind::Node => names(&self.nodes),
             Kind::Pod => keys(&self.pods),
             Kind::Namespace => names(&self.namespaces),
-            Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
+            Kind::Deployment | Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
                 self.controllers.keys().filter(|id| id.kind == kind).map(|id| id.key.clone()).collect()
             }
             Kind::DaemonSet => keys(&self.daemon_sets),
@@ -135,7 +157,7 @@ impl Snapshot {
             Kind::CSIDriver => names(&storage.drivers),
             Kind::CSIStorageCapacity => keys(&storage.capacities),
             Kind::VolumeAttachment => names(&storage.attachments),
-            Kind::Deployment | Kind::LimitRange | Kind::RuntimeClass | Kind::PriorityClass => Vec::new(),
+            Kind::LimitRange | Kind::RuntimeClass | Kind::PriorityClass => Vec::new(),
         };
         let unreadable = self.unreadable.keys().filter(|id| id.kind == kind).cloned();
         readable.into_iter().map(|key| ObjectRef { kind, key }).chain(unreadable).collect()
@@ -148,6 +170,7 @@ impl Snapshot {
             Kind::NodePool => self.pools.get(name).map(|pool| &pool.meta),
             Kind::Autoscaler => self.autoscaler.as_ref().map(|autoscaler| &autoscaler.meta),
             Kind::NodeOperation => self.operations.get(name).map(|operation| &operation.meta),
+            Kind::NodeReadinessRule => self.rules.get(name).map(|rule| &rule.meta),
             Kind::Node => self.nodes.get(name).map(|node| &node.meta),
             _ => None,
         }

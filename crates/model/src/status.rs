@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Labels, Money, Quantity, Reason, Resources, Symbol, TaintKey, Time};
+use crate::{Labels, Make, Money, Quantity, Reason, Resources, Symbol, TaintKey, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -45,6 +45,33 @@ pub struct HeldSize {
     /// The size to hold. With autoscaling, a new group's first size until it is reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<u32>,
+    /// Whether the pool is above that size because spec.size was lowered.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lowered: bool,
+}
+
+/// The replacement of a pool's outdated and expired nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RollStatus {
+    /// Stands for what the pool is rolled to. A new one means a new canary.
+    pub id: String,
+    pub since: Time,
+    /// How many nodes are still to be replaced.
+    pub remaining: u32,
+    /// Whether the canary has succeeded.
+    pub proven: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub halted: Option<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<Blocked>,
+}
+
+/// A node that cannot be drained.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Blocked {
+    pub node: Symbol,
+    pub since: Time,
 }
 
 /// What the pool's nodes turned out to be like. New nodes are planned with it.
@@ -73,6 +100,9 @@ pub struct Birthmarks {
     pub labels: Vec<Symbol>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<TaintKey>,
+    /// The taints of readiness rules.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gates: Vec<TaintKey>,
 }
 
 /// Machines that have no node and belong to no launch.
@@ -108,6 +138,11 @@ pub struct PoolStatus {
     pub birthmarks: Birthmarks,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmatched: Option<Unmatched>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roll: Option<RollStatus>,
+    /// What the nodes were like before the last roll. `poolwright pool revert` goes back to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Make>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -23,6 +23,28 @@ pub const POOL_LABEL: &str = "poolwright.dev/pool";
 pub const STATE_ANNOTATION: &str = "poolwright.dev/state";
 pub const UNNEEDED_TAINT: &str = "poolwright.dev/unneeded";
 pub const REMOVING_TAINT: &str = "poolwright.dev/removing";
+pub const OUTDATED_TAINT: &str = "poolwright.dev/outdated";
+pub const GATES_ANNOTATION: &str = "poolwright.dev/gates";
+pub const HOLD_ANNOTATION: &str = "poolwright.dev/hold-until";
+pub const REQUEST_ANNOTATION: &str = "poolwright.dev/request";
+pub const DRAIN_ANNOTATION: &str = "poolwright.dev/drain";
+
+pub const SURGE_ANNOTATION: &str = "poolwright.dev/surge-before-eviction";
+pub const RELEASED_ANNOTATION: &str = "poolwright.dev/released";
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+pub const ROLL_PAUSED_ANNOTATION: &str = "poolwright.dev/roll-paused";
+pub const ROLL_RESUMED_ANNOTATION: &str = "poolwright.dev/roll-resumed";
+pub const CONFIRM_SIZE_ANNOTATION: &str = "poolwright.dev/confirm-size";
+pub const REPLACED_BY_ANNOTATION: &str = "poolwright.dev/replaced-by";
+pub const POOL_FINALIZER: &str = "poolwright.dev/delete-nodes";
+
+pub const STALE_AFTER_ANNOTATION: &str = "poolwright.dev/stale-after";
+pub const MAX_TAINTED_ANNOTATION: &str = "poolwright.dev/max-tainted";
+pub const RULE_TAINT_PREFIX: &str = "readiness.k8s.io/";
+pub const BOOTSTRAP_PREFIX: &str = "readiness.k8s.io/bootstrap-completed-";
+pub const RULE_FINALIZER: &str = "readiness.node.x-k8s.io/cleanup-taints";
 
 /// How Kapsule, EKS, eksctl, GKE, AKS, Karpenter and Cluster API name a node's pool.
 pub const FOREIGN_POOL_LABELS: [&str; 8] = [

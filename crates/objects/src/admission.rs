@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use model::{Controller, Key, Kind, Object, ObjectRef, Shape, Symbol, well_known};
+use model::{Key, Kind, Object, ObjectRef, Shape, Symbol, well_known};
 
 use crate::{
     Notes,
@@ -152,7 +152,7 @@ impl Translator {
                 self.daemon_sets.insert(id.key.clone(), workload.spec.template);
                 Object::DaemonSet(shape)
             }
-            Some(Decoded::Workload(workload)) => Object::Controller(Controller { replicas: workload.replicas(kind) }),
+            Some(Decoded::Workload(workload)) => Object::Controller(workload.to_model(kind)),
             Some(_) => Object::Unreadable { problem: "metadata.uid: missing".into(), node: None },
         };
         vec![(id, Some(object))]

@@ -59,7 +59,9 @@ pub(crate) fn decode(kind: Kind, json: &str, namespace: &Symbol) -> Result<(Obje
 fn decode_rest(id: &ObjectRef, metadata: Metadata, json: &str) -> Result<Decoded, Problem> {
     let name = &id.key.name;
     Ok(Decoded::Object(match id.kind {
-        Kind::NodePool => crd::pool::decode(name, metadata.meta(), json)?,
+        Kind::NodePool => crd::pool::decode(name, &metadata, json)?,
+        Kind::NodeReadinessRule => crd::rule::decode(name, &metadata, json)?,
+        Kind::Pause => crd::decode_pause(json)?,
         Kind::Autoscaler => crd::autoscaler::decode(name, metadata.meta(), json)?,
         Kind::NodeOperation => crd::decode_operation(name, metadata.meta(), json)?,
         Kind::Namespace => Object::Namespace(namespace_labels(name, metadata.labels)),
@@ -105,6 +107,7 @@ pub(crate) fn unreadable(id: &ObjectRef, json: &str, problem: &Problem) -> Objec
     let problem = problem.to_string();
     match id.kind {
         Kind::NodePool => crd::pool::frozen(&id.key.name, meta(), json, problem),
+        Kind::NodeReadinessRule => crd::rule::frozen(&id.key.name, meta(), json, problem),
         Kind::Autoscaler if id.key.name == model::Autoscaler::NAME => crd::autoscaler::frozen(meta(), json, problem),
         _ => {
             let node = parse::<Placed>(json).ok().and_then(|placed| non_empty(&placed.spec.node_name));

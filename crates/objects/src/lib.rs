@@ -1,12 +1,14 @@
 //! The edge between Kubernetes' formats and the model: reading files and API objects, applying the API server's
 //! defaults, and Poolwright's own resources.
 
+#[macro_use]
+mod kinds;
+
 mod admission;
 pub mod crd;
 mod decode;
 mod input;
 mod inventory;
-mod kinds;
 mod problem;
 
 pub use admission::Translator;

@@ -60,7 +60,7 @@ pub(crate) fn path(id: &ObjectRef) -> String {
     format!("{}{namespace}/{}/{}", root(id.kind), id.kind.plural(), id.key.name)
 }
 
-fn query(path: &str, pairs: &[(&str, &str)]) -> String {
+pub(crate) fn query(path: &str, pairs: &[(&str, &str)]) -> String {
     let pairs = pairs.iter().filter(|(_, value)| !value.is_empty());
     format!("{path}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
 }
@@ -91,6 +91,7 @@ impl Api {
             Value::Array(_) => "application/json-patch+json",
             _ => "application/merge-patch+json",
         };
+
         let request = Request::builder()
             .method(method)
             .uri(query(path, &[("fieldManager", "poolwright")]))
@@ -112,6 +113,7 @@ impl Api {
             api: self.clone(),
             kind,
             fields: fields.unwrap_or_default().into(),
+            labels: String::new(),
             next: Some(String::new()),
             version: String::new(),
         }
@@ -142,6 +144,7 @@ pub(crate) struct Pages {
     api: Api,
     kind: Kind,
     fields: String,
+    pub labels: String,
     next: Option<String>,
     /// The resource version to watch from, once a page has been read.
     pub version: String,
@@ -163,7 +166,12 @@ impl Pages {
         let Some(next) = self.next.take() else { return Ok(None) };
         let path = query(
             &collection(self.kind),
-            &[("limit", &PAGE.to_string()), ("continue", &next), ("fieldSelector", &self.fields)],
+            &[
+                ("limit", &PAGE.to_string()),
+                ("continue", &next),
+                ("fieldSelector", &self.fields),
+                ("labelSelector", &self.labels),
+            ],
         );
         let mut answer = self.api.get(&path).await;
         for _ in 0..THROTTLED_TRIES {

@@ -14,6 +14,8 @@ use crate::api::{Api, Failure};
 pub struct Target {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    /// The user to act as.
+    pub impersonate: Option<String>,
 }
 
 pub struct Connection {
@@ -58,6 +60,7 @@ impl Connection {
         };
         // The client would retry a 429 for minutes, and that is also how a PDB refuses an eviction.
         config.default_retry = false;
+        config.auth_info.impersonate = target.impersonate.clone().or(config.auth_info.impersonate.take());
         let server = config.cluster_url.to_string();
         let client = kube::Client::try_from(config).context("cannot use the kubeconfig")?;
         Ok(Self { api: Api::new(client), server, virtual_cloud })

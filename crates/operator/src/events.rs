@@ -1,10 +1,8 @@
 //! Kubernetes events. They are best effort, and never hold up a decision.
 
-use std::time::SystemTime;
-
 use engine::Notice;
 use http::Method;
-use model::Time;
+
 use serde_json::json;
 use tokio::sync::mpsc::{self, Sender};
 
@@ -19,7 +17,12 @@ pub(crate) fn recorder(api: Api) -> (Sender<Notice>, impl Future<Output = ()>) {
     let task = async move {
         while let Some(Notice { object, uid, reason, warning, message }) = notices.recv().await {
             let namespace = if object.kind.is_namespaced() { object.key.namespace.as_str() } else { "default" };
-            let now = Time::from(SystemTime::now()).whole_seconds();
+            let now = crate::now().whole_seconds();
+            // Alerts that were written for the upstream readiness controller match on these.
+            let action = [("TaintAdded", "AddTaint"), ("TaintRemoved", "RemoveTaint"), ("TaintAdopted", "AdoptTaint")]
+                .into_iter()
+                .find_map(|(known, action)| (known == reason).then_some(action));
+            let component = if action.is_some() { "node-readiness-controller" } else { "poolwright" };
             let event = json!({
                 "metadata": {"generateName": "poolwright-"},
                 "involvedObject": {
@@ -29,7 +32,8 @@ pub(crate) fn recorder(api: Api) -> (Sender<Notice>, impl Future<Output = ()>) {
                 "type": if warning { "Warning" } else { "Normal" },
                 "reason": reason,
                 "message": message[..message.floor_char_boundary(LONGEST_MESSAGE)],
-                "source": {"component": "poolwright"}, "reportingComponent": "poolwright",
+                "action": action,
+                "source": {"component": component}, "reportingComponent": component,
                 "count": 1, "firstTimestamp": now, "lastTimestamp": now,
             });
             if let Err(failure) =

@@ -2,10 +2,12 @@
 
 use std::{
     collections::BTreeSet,
+    net::SocketAddr,
     sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
+use anyhow::{Context, Result};
 use axum::{Router, extract::State, http::StatusCode, routing::get};
 use model::Kind;
 
@@ -17,7 +19,7 @@ pub(crate) struct Health(Arc<Mutex<(Instant, BTreeSet<Kind>)>>);
 
 impl Health {
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new((Instant::now(), engine::watched_kinds().collect()))))
+        Self(Arc::new(Mutex::new((Instant::now(), Kind::ALL.iter().copied().collect()))))
     }
 
     /// Called on every turn of the loop, with the kinds whose watch is not up to date.
@@ -43,4 +45,12 @@ impl Health {
             .route("/readyz", get(async |State(health): State<Health>| health.answer(true)))
             .with_state(self)
     }
+}
+
+/// Binds at once, and returns the server.
+pub(crate) async fn serve(address: SocketAddr, router: Router) -> Result<impl Future<Output = ()>> {
+    let listener =
+        tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    tracing::info!("serving health and metrics on http://{}", listener.local_addr()?);
+    Ok(async move { drop(axum::serve(listener, router).await) })
 }

@@ -1,14 +1,24 @@
-//! Drives the engine against a live cluster: watches, API calls, events and health.
+//! Drives the engine against a live cluster: watches, API calls, events, health and metrics.
 
 mod api;
 mod connection;
+mod control;
+mod drain;
+mod driver;
 mod events;
 mod health;
 mod log;
+mod metrics;
+pub mod reporter;
 mod run;
 mod watch;
 mod writes;
 
 pub use connection::{Connection, Target};
+pub use drain::{DrainEnd, DrainNews, drain};
 pub use log::describe;
 pub use run::{Options, run};
+
+fn now() -> model::Time {
+    std::time::SystemTime::now().into()
+}

@@ -1,12 +1,13 @@
 //! Actions in words.
 
 use engine::{Action, Step};
-use model::{Kind, ObjectRef, Phase, printable};
+use model::{Key, Kind, ObjectRef, OperationType, Phase, printable};
 
 /// A stable name for the kind of step, the object that it is about, and what it does.
 pub fn describe(step: &Step) -> (&'static str, ObjectRef, String) {
     let pool = |name| ObjectRef::cluster_scoped(Kind::NodePool, name);
     let node = |name| ObjectRef::cluster_scoped(Kind::Node, name);
+    let pod = |key: &Key| ObjectRef { kind: Kind::Pod, key: key.clone() };
     let operation = |name| ObjectRef::cluster_scoped(Kind::NodeOperation, name);
     match step {
         Step::StartOperation(started) => match (&started.spec, started.is_launch()) {
@@ -15,17 +16,24 @@ pub fn describe(step: &Step) -> (&'static str, ObjectRef, String) {
                 pool(&spec.pool),
                 format!("grow {} from {} to {}", spec.pool, spec.from.unwrap_or(0), spec.to.unwrap_or(0)),
             ),
-            (spec, false) => match &spec.node {
-                Some(name) => ("remove", node(name), format!("remove node {name}")),
-                None => ("remove", pool(&spec.pool), format!("remove a machine of {}", spec.pool)),
-            },
+            (spec, false) => {
+                let verb = match spec.r#type {
+                    OperationType::Replace => "replace",
+                    OperationType::Reboot => "reboot",
+                    _ => "remove",
+                };
+                match &spec.node {
+                    Some(name) => (verb, node(name), format!("{verb} node {name}")),
+                    None => (verb, pool(&spec.pool), format!("{verb} a machine of {}", spec.pool)),
+                }
+            }
         },
         Step::UpdateOperation(updated) => {
-            let subject = updated
-                .spec
+            let spec = &updated.spec;
+            let subject = spec
                 .node
                 .as_ref()
-                .map_or(format!("{:?} in {}", updated.spec.r#type, updated.spec.pool), |name| format!("Remove {name}"));
+                .map_or(format!("{:?} in {}", spec.r#type, spec.pool), |name| format!("{:?} {name}", spec.r#type));
             (
                 "update-operation",
                 operation(&updated.name),
@@ -40,7 +48,22 @@ pub fn describe(step: &Step) -> (&'static str, ObjectRef, String) {
             ObjectRef::cluster_scoped(Kind::Autoscaler, &model::Autoscaler::NAME.into()),
             "write the Autoscaler's status".into(),
         ),
-        Step::Evict { pod, .. } => ("evict", ObjectRef { kind: Kind::Pod, key: pod.clone() }, format!("evict {pod}")),
+        Step::WriteRuleStatus { rule, .. } => (
+            "write-status",
+            ObjectRef::cluster_scoped(Kind::NodeReadinessRule, rule),
+            format!("write the status of rule {rule}"),
+        ),
+        Step::SetFinalizers { object, .. } => {
+            ("set-finalizers", object.clone(), format!("set the finalizers of {object}"))
+        }
+        Step::Evict { pod: key, .. } => ("evict", pod(key), format!("evict {key}")),
+        Step::DeletePod { pod: key, .. } => ("delete-pod", pod(key), format!("delete {key}")),
+        Step::ReleasePod { pod: key, .. } => ("release-pod", pod(key), format!("start a replacement for {key}")),
+        Step::RestorePod { pod: key, .. } => ("restore-pod", pod(key), format!("give {key} back to its ReplicaSet")),
+        Step::ReadEvents { node: name, .. } => ("read-events", node(name), format!("read the events of node {name}")),
+        Step::RebootMachine { pool: name, machine, .. } => {
+            ("reboot-machine", pool(name), format!("reboot machine {machine}"))
+        }
         Step::CheckMachine { operation: name, .. } => {
             ("check-machine", operation(name), "check that a machine has no node".into())
         }
@@ -64,8 +87,16 @@ pub(crate) fn did(action: &Action, dry_run: bool) {
     match &action.step {
         Step::UpdateOperation(operation) if operation.status.phase == Phase::Failed => tracing::warn!("{line}"),
         Step::UpdateOperation(operation) if !operation.is_open() => tracing::info!("{line}"),
-        Step::PatchNode(patch) if patch.taints.is_some() || !patch.labels.is_empty() => tracing::info!("{line}"),
-        Step::StartOperation(_) | Step::Evict { .. } | Step::DeleteMachine { .. } => tracing::info!("{line}"),
+        Step::PatchNode(patch) if patch.taints.is_some() || patch.cordoned.is_some() || !patch.labels.is_empty() => {
+            tracing::info!("{line}")
+        }
+        Step::DeletePod { .. } => tracing::warn!("{line}"),
+        Step::StartOperation(_)
+        | Step::Evict { .. }
+        | Step::ReleasePod { .. }
+        | Step::RestorePod { .. }
+        | Step::DeleteMachine { .. }
+        | Step::RebootMachine { .. } => tracing::info!("{line}"),
         _ => tracing::debug!("{line}"),
     }
 }

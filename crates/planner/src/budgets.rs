@@ -2,12 +2,17 @@
 
 use std::cell::OnceCell;
 
-use model::{Code, DisruptionBudget, Key, Kind, Owner, Pod, PodPhase, Reason, Shape, Snapshot, Symbol, Time};
+use model::{
+    Code, DisruptionBudget, Key, Kind, ObjectRef, Owner, Pod, PodPhase, Reason, Shape, Snapshot, Symbol, Time,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::singleton;
 
 struct Tally<'a> {
     key: &'a Key,
     budget: &'a DisruptionBudget,
+    expected: u32,
     healthy: u32,
     desired: u32,
     allowed: u32,
@@ -37,9 +42,12 @@ pub(crate) fn is_going(snapshot: &Snapshot, pod: &Pod) -> bool {
     pod.stops_by.is_some() || snapshot.evicting.contains(&pod.key)
 }
 
-/// A Job has no service to keep up.
+/// A Job has no service to keep up, and a released pod is no longer its ReplicaSet's.
 fn workload(pod: &Pod) -> Option<(&Symbol, &Owner)> {
-    pod.owner.as_ref().filter(|owner| owner.kind != Some(Kind::Job)).map(|owner| (&pod.key.namespace, owner))
+    pod.owner
+        .as_ref()
+        .filter(|owner| owner.kind != Some(Kind::Job) && pod.released.is_none())
+        .map(|owner| (&pod.key.namespace, owner))
 }
 
 impl<'a> Budgets<'a> {
@@ -85,7 +93,15 @@ impl<'a> Budgets<'a> {
             let desired = budget.desired_healthy.unwrap_or_else(from_spec);
             let reported = budget.disruptions_allowed.map_or(u32::MAX, |allowed| allowed.saturating_sub(unseen));
             let allowed = healthy.saturating_sub(desired).min(reported);
-            Tally { key, budget, healthy, desired, allowed, unspent: allowed }
+            Tally {
+                key,
+                budget,
+                expected: budget.expected_pods.unwrap_or(pods),
+                healthy,
+                desired,
+                allowed,
+                unspent: allowed,
+            }
         });
         Self {
             snapshot,
@@ -124,11 +140,44 @@ impl<'a> Budgets<'a> {
         }
     }
 
+    /// A pod whose replacement comes first needs nothing from a budget that is met now.
+    fn is_spared(&self, pod: &Pod, tally: &Tally<'_>) -> bool {
+        tally.healthy >= tally.desired && self.surges(pod)
+    }
+
+    fn surges(&self, pod: &Pod) -> bool {
+        singleton::surge(self.snapshot, pod).is_some_and(|surge| surge.is_ok())
+    }
+
+    /// The first of the budgets that cover the pod.
+    pub fn of(&self, pod: &Pod) -> Option<ObjectRef> {
+        let key = self.tallies[*self.covering(pod).first()?].key.clone();
+        Some(ObjectRef { kind: Kind::PodDisruptionBudget, key })
+    }
+
+    /// Why its budget would refuse it even with every replica healthy.
+    pub fn always_blocks(&self, pod: &Pod) -> Option<Reason> {
+        let tally = match self.charged(pod) {
+            Ok(at) => &self.tallies[at?],
+            Err(overlap) => return Some(overlap),
+        };
+        let Tally { key, desired, expected, .. } = tally;
+        (tally.allowed == 0 && desired >= expected && *expected > 0 && !self.is_spared(pod, tally)).then(|| {
+            let pods = model::counted(*expected as usize, "pod");
+            let message =
+                format!("the disruption budget {key} wants {desired} of {pods}, so it never allows an eviction");
+            Reason::new(Code::PdbBlocks, message)
+        })
+    }
+
     fn refusal(&self, pod: &Pod, left: fn(&Tally<'_>) -> u32) -> Option<Reason> {
         match self.charged(pod) {
-            Ok(at) => at.map(|at| &self.tallies[at]).filter(|tally| left(tally) == 0).map(|tally| {
-                Reason::new(Code::PdbBlocks, format!("the disruption budget {} allows no eviction", tally.key))
-            }),
+            Ok(at) => at
+                .map(|at| &self.tallies[at])
+                .filter(|tally| left(tally) == 0 && !self.is_spared(pod, tally))
+                .map(|tally| {
+                    Reason::new(Code::PdbBlocks, format!("the disruption budget {} allows no eviction", tally.key))
+                }),
             Err(overlap) => Some(overlap),
         }
     }
@@ -150,9 +199,8 @@ impl<'a> Budgets<'a> {
         }
     }
 
-    fn replicas(&self, pod: &'a Pod) -> Option<(u32, &Replicas)> {
-        let workload_of_pod = workload(pod)?;
-        let all = self.replicas.get_or_init(|| {
+    fn all_replicas(&self) -> &FxHashMap<(&'a Symbol, &'a Owner), Replicas> {
+        self.replicas.get_or_init(|| {
             let mut all: FxHashMap<_, Replicas> = FxHashMap::default();
             for pod in self.snapshot.pods.values().filter(|pod| pod.phase != PodPhase::Finished) {
                 let Some(replicas) = workload(pod).map(|workload| all.entry(workload).or_default()) else { continue };
@@ -163,15 +211,26 @@ impl<'a> Budgets<'a> {
                 }
             }
             all
-        });
-        let replicas = all.get(&workload_of_pod)?;
+        })
+    }
+
+    /// How many Ready pods a controller has.
+    pub fn ready(&self, id: &ObjectRef) -> u32 {
+        let owner = Owner { kind: Some(id.kind), name: id.key.name.clone() };
+        let all: &FxHashMap<(&Symbol, &Owner), Replicas> = self.all_replicas();
+        all.get(&(&id.key.namespace, &owner)).map_or(0, |replicas| replicas.ready)
+    }
+
+    fn replicas(&self, pod: &'a Pod) -> Option<(u32, &Replicas)> {
+        let replicas = self.all_replicas().get(&workload(pod)?)?;
         let wanted =
             pod.controller().and_then(|id| self.snapshot.controllers.get(&id)).map(|controller| controller.replicas);
         Some((wanted.unwrap_or(replicas.ready + replicas.stopping + replicas.unready.len() as u32), replicas))
     }
 
+    /// Whether its workload is down while it moves.
     pub fn is_singleton(&self, pod: &'a Pod) -> bool {
-        pod.ready && self.replicas(pod).is_some_and(|(wanted, _)| wanted == 1)
+        pod.ready && self.replicas(pod).is_some_and(|(wanted, _)| wanted == 1) && !self.surges(pod)
     }
 
     /// Why a pod without a budget could not be evicted however long a drain waited.
@@ -186,10 +245,12 @@ impl<'a> Budgets<'a> {
     ///
     /// A workload without a budget gets the one that a rolling update would give it: a quarter of its replicas, or
     /// one, and never the last Ready one. Pods that have not been Ready since `broken_before` are not waited for.
-    pub fn spend(&mut self, pod: &'a Pod, broken_before: Time) -> Result<(), Reason> {
+    /// Without that time, only PDBs count.
+    pub fn spend(&mut self, pod: &'a Pod, broken_before: Option<Time>) -> Result<(), Reason> {
         self.is_spent(pod).map_or(Ok(()), Err)?;
         self.reserve(pod);
-        let Some(workload) = workload(pod).filter(|_| pod.ready && !self.is_covered(pod)) else { return Ok(()) };
+        let uncovered = workload(pod).filter(|_| pod.ready && !self.is_covered(pod));
+        let Some((workload, broken_before)) = uncovered.zip(broken_before) else { return Ok(()) };
         if let Some((wanted, replicas)) = self.replicas(pod) {
             let ready = replicas.ready.saturating_sub(self.evicted.get(&workload).copied().unwrap_or(0));
             let broken = replicas.unready.iter().filter(|created| **created < broken_before).count() as u32;

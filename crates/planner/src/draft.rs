@@ -1,16 +1,34 @@
 //! A plan being put together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::{
-    Kind, Meta, Operation, OperationSpec, OperationStatus, OperationType, Phase, Pool, Reason, Snapshot, Symbol, Time,
+    Blocked, Code, Kind, Meta, ObjectRef, Operation, OperationSpec, OperationStatus, OperationType, Phase, Pool,
+    Reason, Snapshot, Symbol, Time,
 };
 
 use crate::{Action, Notice, Plan, Step, history};
 
+/// What the duties have to say in a pool's status.
+#[derive(Default)]
+pub(crate) struct Report {
+    pub healing: Option<Reason>,
+    pub rolling: Option<Reason>,
+    pub blocked: Option<Blocked>,
+    /// Why, once that has lasted beyond the deadline.
+    pub overdue: Option<Reason>,
+    pub attention: Option<Reason>,
+}
+
 pub(crate) struct Draft {
     pub plan: Plan,
     pub now: Time,
+    /// The nodes on which this plan starts an operation.
+    pub claimed: BTreeSet<Symbol>,
+    /// By pool.
+    pub reports: BTreeMap<Symbol, Report>,
+    /// Why nodes stay that something other than scale-down is waiting for.
+    waits: BTreeMap<Symbol, Reason>,
     /// By pool: the number of its last operation.
     sequences: BTreeMap<Symbol, u64>,
 }
@@ -24,7 +42,30 @@ impl Draft {
             let last = sequences.entry(pool.into()).or_default();
             *last = number.max(*last);
         }
-        Self { plan: Plan::default(), now, sequences }
+        let (plan, claimed, reports, waits) = Default::default();
+        Self { plan, now, claimed, reports, waits, sequences }
+    }
+
+    pub fn report(&mut self, pool: &Symbol) -> &mut Report {
+        self.reports.entry(pool.clone()).or_default()
+    }
+
+    /// The first reason given for a node is the one shown.
+    pub fn keep(&mut self, node: &Symbol, reason: Reason) {
+        self.waits.entry(node.clone()).or_insert(reason);
+    }
+
+    /// Adds or removes a finalizer, unless it is as wanted already.
+    pub fn set_finalizer(&mut self, object: ObjectRef, meta: &Meta, finalizer: &str, wanted: bool) {
+        let present = meta.finalizers.iter().any(|known| known == finalizer);
+        // The API server takes no new finalizer on an object that is being deleted.
+        if present == wanted || (wanted && meta.deleting) {
+            return;
+        }
+        let others = meta.finalizers.iter().filter(|known| *known != finalizer).cloned();
+        let finalizers = others.chain(wanted.then(|| finalizer.into())).collect();
+        let reason = Reason::new(Code::Reconciled, format!("{} {finalizer}", if wanted { "add" } else { "remove" }));
+        self.act(Step::SetFinalizers { object, meta: meta.clone(), finalizers }, reason, Vec::new());
     }
 
     /// Whether the time has come. If not, the plan asks to be made again then.
@@ -54,6 +95,11 @@ impl Draft {
             node: None,
             node_uid: None,
             machine: None,
+            workloads: BTreeMap::new(),
+            replaces: Vec::new(),
+            surge: false,
+            roll: None,
+            boot_id: None,
         }
     }
 
@@ -65,6 +111,8 @@ impl Draft {
             message: reason.message,
             deadline,
             steps_left: None,
+            force_at: None,
+            evidence: None,
         }
     }
 
@@ -80,7 +128,8 @@ impl Draft {
         );
     }
 
-    pub fn update(&mut self, operation: &Operation, status: OperationStatus, notices: Vec<Notice>) {
+    pub fn update(&mut self, operation: &Operation, mut status: OperationStatus, notices: Vec<Notice>) {
+        status.evidence = status.evidence.or_else(|| operation.status.evidence.clone());
         if status != operation.status {
             let reason = Reason::new(status.code, &status.message);
             self.act(Step::UpdateOperation(Box::new(Operation { status, ..operation.clone() })), reason, notices);
@@ -102,6 +151,10 @@ impl Draft {
     }
 
     pub fn finish(mut self) -> Plan {
+        self.plan.kept.retain(|(node, _)| !self.claimed.contains(node));
+        for (node, reason) in &mut self.plan.kept {
+            self.waits.remove(node).into_iter().for_each(|wait| *reason = wait);
+        }
         self.plan.kept.sort_by(|a, b| a.0.cmp(&b.0));
         self.plan
     }

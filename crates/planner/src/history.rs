@@ -10,7 +10,7 @@ use crate::{Step, draft::Draft};
 const MEMORY: Duration = Duration::from_hours(3);
 const KEPT_OPERATIONS: usize = 100;
 /// Three wrong predictions in a row are no accident.
-const BREAKER: usize = 3;
+pub(crate) const BREAKER: usize = 3;
 /// A launch this soon after a drain shows that the drain was a mistake.
 const UNDONE_WITHIN: Duration = Duration::from_mins(1);
 
@@ -73,6 +73,18 @@ pub(crate) struct RemovalHistory<'a> {
     pub flapping_until: Option<Time>,
     /// By machine: when it may be tried again, and how it failed.
     retries: BTreeMap<&'a Symbol, (Time, &'a Operation)>,
+    /// The recent repairs that have ended, bar those that were only put off. Oldest first.
+    pub repairs: Vec<&'a Operation>,
+}
+
+/// Whether it ended for a reason that says nothing about the node.
+fn was_put_off(operation: &Operation) -> bool {
+    use Code::{
+        BeingDrained, Held, MassFailure, Paused, Recovered, RollHalted, RollPaused, Withdrawn, YieldedToRepair,
+    };
+    [Paused, RollPaused, RollHalted, Withdrawn, YieldedToRepair, Held, BeingDrained, Recovered]
+        .contains(&operation.status.code)
+        || (operation.status.code == MassFailure && operation.spec.cause == Code::Unhealthy)
 }
 
 impl<'a> RemovalHistory<'a> {
@@ -93,9 +105,16 @@ impl<'a> RemovalHistory<'a> {
         let last_added = added.map(|launch| launch.status.since).max();
 
         let mut failures: BTreeMap<&Symbol, Vec<&Operation>> = BTreeMap::new();
-        for removal in removals {
-            let given_up =
-                matches!(removal.status.phase, Phase::Failed | Phase::Cancelled) && removal.status.code != Code::Paused;
+        let mut repairs = removals.clone();
+        repairs.retain(|repair| {
+            repair.spec.cause == Code::Unhealthy && !repair.is_open() && !was_put_off(repair) && is_recent(repair, now)
+        });
+        repairs.sort_by_key(|repair| repair.status.since);
+        // A reboot that did not help is followed by a replacement, not by a wait.
+        for removal in
+            removals.into_iter().filter(|removal| !(removal.is_reboot() && removal.spec.cause == Code::Unhealthy))
+        {
+            let given_up = matches!(removal.status.phase, Phase::Failed | Phase::Cancelled) && !was_put_off(removal);
             if let Some(machine) = removal.spec.machine.as_ref().filter(|_| given_up && is_recent(removal, now)) {
                 failures.entry(machine).or_default().push(removal);
             }
@@ -110,6 +129,7 @@ impl<'a> RemovalHistory<'a> {
                 .map(|added| added + doubled(settings.scale_down_delay_after_add, undone.len().min(BREAKER))),
             flapping_until: undone.iter().min().filter(|_| undone.len() >= BREAKER).map(|first| *first + MEMORY),
             retries: retries.collect(),
+            repairs,
         }
     }
 
@@ -134,7 +154,9 @@ pub(crate) fn prune(snapshot: &Snapshot, draft: &mut Draft) {
         // Enough of each pool's to continue its numbering and to reach the longest backoff.
         let newer = seen.entry((&operation.spec.pool, operation.is_launch())).or_default();
         *newer += 1;
-        let needed = *newer <= BREAKER + 1 && snapshot.pools.contains_key(&operation.spec.pool);
+        let is_awaited = |name: &Symbol| snapshot.operations.get(name).is_some_and(Operation::is_open);
+        let needed = (*newer <= BREAKER + 1 && snapshot.pools.contains_key(&operation.spec.pool))
+            || operation.spec.replaces.iter().any(is_awaited);
         if age >= KEPT_OPERATIONS && !needed {
             let step = Step::ForgetOperation { name: operation.name.clone(), meta: operation.meta.clone() };
             draft.act(step, Reason::new(Code::Reconciled, "the history is full"), Vec::new());

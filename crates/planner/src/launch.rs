@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How long a provider that does not answer keeps pods from trying other pools.
-const ORDER_DEADLINE: Duration = Duration::from_mins(2);
+pub(crate) const ORDER_DEADLINE: Duration = Duration::from_mins(2);
 const PODS_TOLD: usize = 50;
 
 pub(crate) fn advance(fleet: &Fleet<'_>, world: &World<'_>, growth: &Growth<'_>, draft: &mut Draft) {
@@ -61,7 +61,11 @@ fn configure_group(pool: &PoolView<'_>, draft: &mut Draft) {
 
 fn order(pool: &PoolView<'_>, nodes: u32, pods: &[&Pod], draft: &mut Draft) {
     let (from, to, (least, most)) = (pool.target, pool.target + nodes, pool.bounds());
+    let replaces: Vec<_> = pool.owed.iter().take(nodes as usize).map(|&name| name.clone()).collect();
     let reason = match (pods.len(), pool.spec.sizing) {
+        (0, _) if !replaces.is_empty() => {
+            Reason::new(Code::Replacement, format!("to replace {}", counted(replaces.len(), "node")))
+        }
         (0, Sizing::Autoscaled { min, .. }) if min == least => {
             Reason::new(Code::BelowMinimum, format!("to reach its minSize of {min}"))
         }
@@ -73,6 +77,7 @@ fn order(pool: &PoolView<'_>, nodes: u32, pods: &[&Pod], draft: &mut Draft) {
         from: Some(from),
         to: Some(to),
         pods: sample,
+        replaces,
         ..draft.spec(OperationType::Launch, pool.pool, &reason)
     };
     let status = draft.status(
@@ -85,7 +90,7 @@ fn order(pool: &PoolView<'_>, nodes: u32, pods: &[&Pod], draft: &mut Draft) {
     let notices =
         pods.iter().take(PODS_TOLD).map(|pod| Notice::new(pod.reference(), &pod.uid, "TriggeredScaleUp", &event));
     draft.start(spec, status, notices.collect());
-    let (node_type, zone) = (pool.spec.node_type.clone(), pool.spec.zone.clone());
+    let (node_type, zone) = (pool.spec.make.node_type.clone(), pool.spec.zone.clone());
     draft.plan.launches.push(Launch {
         pool: pool.name().clone(),
         from,
@@ -158,8 +163,7 @@ fn follow_launches(fleet: &Fleet<'_>, world: &World<'_>, pool: &PoolView<'_>, dr
 fn place_order(fleet: &Fleet<'_>, pool: &PoolView<'_>, launch: &Operation, draft: &mut Draft) {
     let (from, to) = (launch.spec.from.unwrap_or(0), launch.spec.to.unwrap_or(0));
     let Some(view) = pool.view.filter(|view| !view.busy) else { return };
-    let refusal =
-        view.refusal.as_ref().filter(|(operation, _)| operation.as_ref() == Some(&launch.name)).map(|(_, error)| error);
+    let refusal = pool.refusal_of(launch);
     let target = pool.settled_group().map(|group| group.target);
     let overdue = draft.is_overdue(launch);
 

@@ -1,23 +1,35 @@
 //! `(Snapshot, now) -> Plan`. The same input gives the same plan, and nothing here does I/O or reads a clock.
 
+mod allowance;
+mod blockers;
 mod budgets;
+pub mod by_hand;
+mod disruption;
 mod draft;
 mod drain;
 mod fleet;
+mod heal;
 mod history;
 mod launch;
 mod marks;
+mod motive;
+mod orders;
 mod plan;
+mod readiness;
+mod roll;
 mod scale_down;
 mod scale_up;
+mod singleton;
 mod status;
 mod world;
 
 use model::{Settings, Snapshot, Symbol, Time};
-pub use plan::{Action, Cost, Launch, NodePatch, Notice, Plan, Removal, Step};
+pub use plan::{
+    Action, Cost, GateChange, GateEvent, Gauges, Launch, NodePatch, Notice, Plan, Removal, RollBlocker, RuleTally, Step,
+};
 use scheduling::NewNode;
 
-use crate::{budgets::Budgets, draft::Draft, fleet::Fleet, world::World};
+use crate::{allowance::Allowance, budgets::Budgets, disruption::Disruptor, draft::Draft, fleet::Fleet, world::World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
@@ -36,15 +48,35 @@ pub fn plan(snapshot: &Snapshot, now: Time, pace: Pace) -> Plan {
     let mut draft = Draft::new(snapshot, now);
     let fleet = Fleet::survey(snapshot, &settings, pace, &mut draft);
     let mut world = World::new(&fleet);
-    let mut budgets = Budgets::new(snapshot);
 
     // Pending pods have the first claim on free room, then the pods of nodes that are already draining.
     let growth = scale_up::plan(&fleet, &mut world, &mut draft);
     launch::advance(&fleet, &world, &growth, &mut draft);
-    drain::advance(&fleet, &mut world, &mut budgets, &growth.needed_again, &mut draft);
-    let mut allowance = scale_down::Allowance::new(&fleet);
-    let unneeded = scale_down::plan(&fleet, &mut world, &mut budgets, &mut allowance, &mut draft);
-    marks::reconcile(&fleet, &unneeded, &mut allowance, &mut draft);
+    let mut disruptor =
+        Disruptor { fleet: &fleet, world, budgets: Budgets::new(snapshot), allowance: Allowance::new(&fleet, now) };
+    drain::advance(&mut disruptor, &growth.needed_again, &mut draft);
+
+    // The claims on the disruption budget, strongest first.
+    heal::plan(&mut disruptor, &mut draft);
+    orders::requests(&mut disruptor, &mut draft);
+    orders::deleted_pools(&mut disruptor, &mut draft);
+    if pace == Pace::Live {
+        roll::plan(&mut disruptor, &mut draft);
+    }
+    let unneeded = scale_down::plan(&mut disruptor, &mut draft);
+    orders::lowered_sizes(&mut disruptor, &mut draft);
+    // In the end, a node that is removed is not also replaced.
+    if pace == Pace::Preview {
+        roll::plan(&mut disruptor, &mut draft);
+    }
+
+    let gating = marks::reconcile(&fleet, &unneeded, &mut disruptor.allowance, &mut draft);
+    readiness::report(&fleet, &gating, &mut draft);
+    if pace == Pace::Live {
+        let is_draining =
+            |node: &Symbol| fleet.member_index.get(node).is_some_and(|&at| fleet.members[at].is_draining());
+        singleton::restore_abandoned(snapshot, |node| !is_draining(node), &mut draft);
+    }
     status::report(&fleet, &mut draft);
     history::prune(snapshot, &mut draft);
     draft.finish()

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use model::{
-    AutoscalerStatus, GroupSpec, Key, Meta, Money, NodeState, ObjectRef, Operation, PoolStatus, ProviderId, Reason,
-    Symbol, Taint, Time,
+    AutoscalerStatus, Code, DrainMark, DryRunResults, Gate, GroupSpec, Key, Meta, Money, Node, NodeState, ObjectRef,
+    Operation, PoolStatus, ProviderId, Reason, Release, RuleStatus, Symbol, Taint, Time,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,7 +16,9 @@ pub struct Plan {
     pub wake: Option<Time>,
     pub launches: Vec<Launch>,
     pub removals: Vec<Removal>,
-    /// Every node that is not in `removals`.
+    pub replacements: Vec<Removal>,
+    pub reboots: Vec<Removal>,
+    /// Every node that is in none of those three.
     pub kept: Vec<(Symbol, Reason)>,
     /// Pending pods that will still have no node, in groups that share a reason.
     pub unplaceable: Vec<(Vec<Key>, Reason)>,
@@ -25,6 +27,34 @@ pub struct Plan {
     /// Pools that cannot reach their `size` or `minSize`.
     pub undersized: Vec<(Symbol, Reason)>,
     pub cost: Cost,
+    pub gauges: Gauges,
+}
+
+/// How things stand, for metrics.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Gauges {
+    pub rules: Vec<RuleTally>,
+    pub blocked_rolls: Vec<RollBlocker>,
+}
+
+/// The nodes that a readiness rule selects.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RuleTally {
+    pub rule: Symbol,
+    pub bootstrap_only: bool,
+    /// With its taint, and without.
+    pub held: u32,
+    pub released: u32,
+    pub dry_run: Option<DryRunResults>,
+}
+
+/// What has held a roll up for longer than its deadline.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RollBlocker {
+    pub pool: Symbol,
+    pub code: Code,
+    /// The PodDisruptionBudget if it is one, and otherwise the node.
+    pub blocker: ObjectRef,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -92,6 +122,45 @@ pub enum Step {
         uid: String,
         grace: Duration,
     },
+    /// Past its PodDisruptionBudget.
+    DeletePod {
+        pod: Key,
+        uid: String,
+        grace: Duration,
+    },
+    /// Take the pod from its ReplicaSet, which then starts another.
+    ReleasePod {
+        pod: Key,
+        uid: String,
+        release: Release,
+    },
+    /// Give it back.
+    RestorePod {
+        pod: Key,
+        uid: String,
+        hash: Symbol,
+    },
+    WriteRuleStatus {
+        rule: Symbol,
+        meta: Meta,
+        status: Box<RuleStatus>,
+    },
+    SetFinalizers {
+        object: ObjectRef,
+        meta: Meta,
+        finalizers: Vec<String>,
+    },
+    ReadEvents {
+        operation: Symbol,
+        node: Symbol,
+    },
+    /// Once for each token.
+    RebootMachine {
+        pool: Symbol,
+        operation: Symbol,
+        machine: Symbol,
+        token: String,
+    },
     /// Read the node and its pods from the API server, past the cache.
     CheckNode {
         operation: Symbol,
@@ -126,7 +195,8 @@ pub enum Step {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// A part that is `None` or empty stays as it is.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodePatch {
     pub node: Symbol,
     pub meta: Meta,
@@ -134,7 +204,64 @@ pub struct NodePatch {
     pub labels: Vec<(Symbol, Option<Symbol>)>,
     /// The whole list, if it changes.
     pub taints: Option<Vec<Taint>>,
-    pub state: NodeState,
+    pub cordoned: Option<bool>,
+    pub state: Option<NodeState>,
+    pub gates: Option<Vec<Gate>>,
+    pub gate_changes: Vec<GateChange>,
+    /// Removes the `poolwright.dev/request` annotation.
+    pub request_done: bool,
+    pub drain_mark: Option<Option<DrainMark>>,
+}
+
+impl NodePatch {
+    pub(crate) fn of(node: &Node) -> Self {
+        Self { node: node.name.clone(), meta: node.meta.clone(), ..Self::default() }
+    }
+
+    /// Each rule that the node has now passed for good, and what ends the key of its annotation.
+    pub fn completions(&self) -> impl Iterator<Item = (&Symbol, &Symbol)> {
+        self.gate_changes.iter().filter_map(|change| match &change.event {
+            GateEvent::Completed { id, .. } => Some((&change.rule, id)),
+            _ => None,
+        })
+    }
+
+    /// What the API server would make of it.
+    pub fn apply(&self, node: &mut Node) {
+        for (key, value) in &self.labels {
+            node.labels.retain(|known, _| known != key);
+            value.iter().for_each(|value| node.labels.insert(key.clone(), value.clone()));
+        }
+        self.taints.iter().for_each(|taints| node.taints.clone_from(taints));
+        self.gates.iter().for_each(|gates| node.gates.clone_from(gates));
+        node.cordoned = self.cordoned.unwrap_or(node.cordoned);
+        node.state = self.state.clone().or(node.state.take());
+        node.bootstrapped.extend(self.completions().map(|(_, id)| id.clone()));
+        node.request.take_if(|_| self.request_done);
+        node.drain_mark = self.drain_mark.unwrap_or(node.drain_mark);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GateChange {
+    pub rule: Symbol,
+    pub event: GateEvent,
+    /// The rule's conditions that the node does not meet.
+    pub unmet: Vec<Symbol>,
+    /// When one of the rule's conditions last changed.
+    pub changed: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum GateEvent {
+    Added,
+    Adopted,
+    Removed,
+    /// `took` is the node's age, unless it is older than the rule.
+    Completed {
+        id: Symbol,
+        took: Option<Duration>,
+    },
 }
 
 /// A Kubernetes event.

@@ -1,6 +1,9 @@
 //! What the plan costs, and what the pools and the Autoscaler say about themselves.
 
-use model::{AutoscalerStatus, Code, Condition, Kind, ObjectRef, Pool, PoolStatus, Reason, Sizing, counted};
+use model::{
+    Ability, Activity, AutoscalerStatus, Code, Condition, Kind, ObjectRef, Pool, PoolStatus, Reason, RollStatus,
+    Sizing, counted,
+};
 
 use crate::{
     Cost, Notice, Pace, Step,
@@ -12,6 +15,10 @@ use crate::{
 pub(crate) fn report(fleet: &Fleet<'_>, draft: &mut Draft) {
     draft.plan.cost = cost(fleet, draft);
     if fleet.pace == Pace::Preview {
+        let unconfirmed = fleet.pools.iter().filter_map(|pool| Some((pool, pool.unconfirmed_size()?)));
+        for (pool, why) in unconfirmed {
+            fleet.members_of(pool).for_each(|member| draft.keep(&member.node.name, why.clone()));
+        }
         return;
     }
     for pool in fleet.snapshot.pools.values() {
@@ -34,11 +41,15 @@ fn cost(fleet: &Fleet<'_>, draft: &Draft) -> Cost {
     let leaving = fleet.members.iter().filter(|member| member.standing == Standing::Leaving).map(|member| member.price);
     let removed =
         leaving.chain(plan.removals.iter().map(|removal| removal.hourly_price)).flatten().map(|price| price * -1);
+    let repriced = plan
+        .replacements
+        .iter()
+        .filter_map(|old| Some(fleet.pool(&old.pool)?.template.price? + old.hourly_price? * -1));
     let unpriced_launches: u32 =
         plan.launches.iter().filter(|launch| launch.hourly_price.is_none()).map(|launch| launch.nodes).sum();
     Cost {
         before: totals.cost,
-        after: totals.cost + added.chain(removed).sum(),
+        after: totals.cost + added.chain(removed).chain(repriced).sum(),
         currency: fleet.settings.currency.clone(),
         unpriced_nodes: totals.unpriced + unpriced_launches,
     }
@@ -72,11 +83,25 @@ fn pool_status(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) -> Opt
     let working = observed.cloned().unwrap_or_else(|| healthy(size_policy(pool)));
     let growth =
         pool.hands_off.clone().or(pool.outage.clone()).or(pool.failures.backoff.clone()).or_else(|| no_room(pool));
-    let warning = alarm.or_else(|| warning(fleet, pool, draft));
+    let report = draft.reports.remove(pool.name()).unwrap_or_default();
+    let unconfirmed = pool.unconfirmed_size().filter(|_| pool.hands_off.is_none());
+    draft.plan.notices.extend(unconfirmed.iter().map(|why| pool.notice("SizeUnconfirmed", why).warning()));
+    let halted = pool.roll_stop().filter(|stop| stop.code == Code::RollHalted);
+    draft.plan.notices.extend(halted.iter().map(|why| pool.notice("RollHalted", why).warning()));
+    let warning = alarm.or(unconfirmed).or(halted).or(report.attention).or_else(|| warning(fleet, pool, draft));
+    let outdated = members().find(|member| member.drift.as_ref().is_some_and(|drift| drift.code == Code::Outdated));
+    // What a roll starts from is remembered until the next one starts.
+    let is_new = |_: &_| {
+        pool.pool.status.roll.as_ref().map(|roll| &roll.id) != pool.roll.as_ref().map(|roll| &roll.id)
+            || pool.pool.status.previous.is_none()
+    };
     let conditions = [
         ("Ready", broken.is_none(), broken.cloned().unwrap_or(working)),
         ("CanGrow", growth.is_none(), growth.unwrap_or_else(|| healthy(""))),
         ("NeedsAttention", warning.is_some(), warning.unwrap_or_else(|| healthy(""))),
+        ("Healing", report.healing.is_some(), report.healing.unwrap_or_else(|| healthy(""))),
+        ("Rolling", pool.is_rolling(), report.rolling.unwrap_or_else(|| healthy(""))),
+        ("RollBlocked", report.overdue.is_some(), report.overdue.unwrap_or_else(|| healthy(""))),
     ];
     let previous = &pool.pool.status;
     let ordered = pool.template.price.map(|price| price * pool.without_node.into());
@@ -96,11 +121,16 @@ fn pool_status(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) -> Opt
         learned: pool.learned.clone(),
         birthmarks: if pool.hands_off.is_none() { marks::birthmarks(fleet, pool) } else { Default::default() },
         unmatched,
+        roll: pool.roll.clone().map(|roll| RollStatus { blocked: report.blocked, ..roll }),
+        previous: outdated.filter(is_new).map(|member| member.make.clone()).or(previous.previous.clone()),
     })
 }
 
 fn size_policy(pool: &PoolView<'_>) -> String {
     let (least, most) = pool.bounds();
+    if let Some(successor) = pool.successor() {
+        return format!("replaced by {successor}, and kept empty");
+    }
     match (pool.spec.sizing, pool.spec.size) {
         (Sizing::Autoscaled { min, .. }, _) => format!("autoscaling from {min} to {most} nodes"),
         (Sizing::Fixed, Some(size)) if size != least => {
@@ -126,7 +156,8 @@ fn no_room(pool: &PoolView<'_>) -> Option<Reason> {
 
 fn warning(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &Draft) -> Option<Reason> {
     let mut members = pool.members.iter().map(|&at| &fleet.members[at]);
-    let too_large = pool.hands_off.is_none() && pool.leaving == 0 && pool.staying() > pool.bounds().1;
+    let too_large =
+        pool.hands_off.is_none() && pool.leaving == 0 && scale_down::surplus(fleet, pool, pool.staying()).is_some();
     let stuck = || {
         let (node, reason) = draft.plan.kept.iter().find(|(node, _)| {
             fleet.pool_of(&fleet.members[fleet.member_index[node]]).is_some_and(|own| own.name() == pool.name())
@@ -138,17 +169,25 @@ fn warning(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &Draft) -> Option<Reas
     };
     let shrinking = draft.plan.removals.iter().any(|removal| removal.pool == *pool.name());
     let cautions = &pool.spec.cautions;
+    let race = pool.template.group_spec.gates.first().filter(|_| pool.lacks(Ability::BirthTaints)).map(|taint| {
+        let message = format!(
+            "its provider cannot register a node with the taint {taint}, so a pod can land before it is added; \
+                 have the kubelet set it with --register-with-taints, and list it in startupTaints"
+        );
+        Reason::new(Code::GateRace, message)
+    });
     (too_large && !shrinking)
         .then(stuck)
         .flatten()
         .or_else(|| draft.plan.undersized.iter().find(|(name, _)| name == pool.name()).map(|(_, why)| why.clone()))
         .or_else(|| members.find_map(|member| member.undeclared_taint).map(marks::undeclared_taint))
+        .or(race)
         .or_else(|| (!cautions.is_empty()).then(|| Reason::new(Code::InactiveFields, cautions.join("; "))))
 }
 
 fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {
     if let Some(halt) = fleet.halt.as_ref().filter(|halt| halt.code == Code::MassFailure) {
-        let event = Reason::new(halt.code, format!("no node is removed: {}", halt.message));
+        let event = Reason::new(halt.code, format!("no node is removed or replaced: {}", halt.message));
         draft.plan.notices.extend(fleet.pools.iter().map(|pool| pool.notice("ClusterUnhealthy", &event).warning()));
     }
     let Some(autoscaler) = &fleet.snapshot.autoscaler else { return };
@@ -157,6 +196,11 @@ fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {
         true => Reason::new(Code::InactiveFields, "this version does not act on consolidation"),
         false => healthy(""),
     };
+    let closed = [Activity::Roll, Activity::ScaleDown, Activity::Taint].into_iter().find_map(|activity| {
+        let (reason, until) = fleet.settings.schedule.closed(activity, draft.now)?;
+        draft.reached(until);
+        Some(format!("{activity:?} waits, as {}", reason.message))
+    });
     let status = AutoscalerStatus {
         observed_generation: autoscaler.meta.generation,
         nodes: totals.nodes,
@@ -166,7 +210,7 @@ fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {
             Condition::new(
                 "CanDisrupt",
                 fleet.halt.is_none(),
-                &fleet.halt.clone().unwrap_or_else(|| healthy("")),
+                &fleet.halt.clone().unwrap_or_else(|| healthy(closed.unwrap_or_default())),
                 previous,
                 draft.now,
             ),

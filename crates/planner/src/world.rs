@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use model::{Key, Pod, PodRole, Shape, Taint, well_known};
+use model::{Key, Pod, PodRole, Shape, Sizing, Taint, well_known};
 use rustc_hash::FxHashMap;
 use scheduling::{Cluster, Host, HostId, Occupant};
 
 use crate::{
     fleet::{Fleet, Member, PoolView, Standing},
     marks,
+    scale_up::Room,
 };
 
 /// A member's index in the fleet is also its host's ID.
@@ -18,8 +19,21 @@ pub(crate) struct World<'a> {
     pub residents: Vec<Vec<(&'a Pod, Occupant)>>,
     /// By member: whether the plan counts on it for a pod that is not there yet.
     pub promised: Vec<bool>,
+    /// By member: whether its pods have been moved off, so that it takes none.
+    pub closed: Vec<bool>,
+    /// The hosts that are on their way or would be bought, each with its pool.
+    pub coming: Vec<(HostId, usize)>,
+    /// By pool: how many of those are not ordered yet.
+    pub added: Vec<u32>,
     /// By shape: where in the destinations its last pod went, and so where to look first.
     hints: FxHashMap<&'a Shape, usize>,
+}
+
+pub(crate) struct Move<'a> {
+    pub pod: &'a Pod,
+    pub host: HostId,
+    before: Occupant,
+    after: Occupant,
 }
 
 pub(crate) struct Stuck<'a> {
@@ -31,6 +45,12 @@ pub(crate) struct Stuck<'a> {
 fn host(member: &Member<'_>, pool: Option<&PoolView<'_>>, fleet: &Fleet<'_>) -> Host {
     let mut host = Host::of(member.node, fleet.snapshot);
     host.taints.retain(|taint| taint.key != well_known::REMOVING_TAINT);
+    for verdict in member.verdicts.iter().filter(|verdict| verdict.is_enforced()) {
+        host.taints.retain(|taint| !taint.is(&verdict.spec.taint));
+    }
+    host.taints.extend(
+        member.verdicts.iter().filter(|verdict| verdict.wants_taint()).map(|verdict| verdict.spec.taint.clone()),
+    );
     let Some(pool) = pool else { return host };
     if pool.hands_off.is_none() {
         marks::apply_pool(member.node, pool, &mut host.labels, &mut host.taints);
@@ -85,18 +105,21 @@ impl<'a> World<'a> {
                 promised[id] = true;
             }
         }
-        Self { cluster, residents, promised, hints: FxHashMap::default() }
+        let (closed, added) = (vec![false; fleet.members.len()], vec![0; fleet.pools.len()]);
+        Self { cluster, residents, promised, closed, coming: Vec::new(), added, hints: FxHashMap::default() }
     }
 
-    /// Usable nodes: those that are wanted before those marked as unneeded, and the fullest first.
+    /// Usable nodes: those that are wanted before those that are unneeded or outdated, and the fullest first.
     pub fn usable(&self, fleet: &Fleet<'a>) -> Vec<HostId> {
-        let mut usable: Vec<HostId> =
-            (0..fleet.members.len()).filter(|&id| fleet.members[id].standing == Standing::Usable).collect();
-        usable.sort_by_key(|&id| (fleet.members[id].node.unneeded_since().is_some(), self.cluster.free(id).cpu));
+        let mut usable: Vec<HostId> = (0..fleet.members.len())
+            .filter(|&id| fleet.members[id].standing == Standing::Usable && !self.closed[id])
+            .collect();
+        let is_unwanted = |member: &Member<'_>| member.node.unneeded_since().is_some() || member.drift.is_some();
+        usable.sort_by_key(|&id| (is_unwanted(&fleet.members[id]), self.cluster.free(id).cpu));
         usable
     }
 
-    /// Moves the chosen pods off `source`, all or none. `open` says which of the destinations will take them.
+    /// Moves the chosen pods off `source`, all or none.  It takes no pod from then on.
     ///
     /// The source stays a topology domain, as it does for the scheduler throughout a drain. With `keep_spread`, no
     /// pod leaves its zone beyond its spread's skew, even a soft one.
@@ -105,41 +128,123 @@ impl<'a> World<'a> {
         source: HostId,
         chosen: impl Fn(&Pod) -> bool,
         destinations: &[HostId],
-        open: impl Fn(HostId) -> bool,
         keep_spread: bool,
-    ) -> Result<(), Stuck<'a>> {
-        let cluster = &mut self.cluster;
+    ) -> Result<Vec<Move<'a>>, Stuck<'a>> {
+        let (cluster, closed) = (&mut self.cluster, &self.closed);
         let mut moving: Vec<_> = self.residents[source].iter().filter(|(pod, _)| chosen(pod)).collect();
         moving.sort_by_key(|(pod, _)| {
             std::cmp::Reverse((pod.shape.affinity.is_empty(), pod.shape.requests.cpu, pod.shape.requests.memory))
         });
         moving.iter().for_each(|(_, occupant)| cluster.unplace(occupant, source));
 
-        let mut moved: Vec<(Occupant, HostId)> = Vec::with_capacity(moving.len());
+        let mut moved: Vec<Move<'a>> = Vec::with_capacity(moving.len());
         for (pod, original) in &moving {
             let occupant = &if pod.claims.is_empty() { original.clone() } else { cluster.replacement(pod) };
             let hint = self.hints.entry(&pod.shape).or_default();
             let start = (*hint).min(destinations.len());
             let mut order = (start..destinations.len())
                 .chain(0..start)
-                .filter(|&at| destinations[at] != source && open(destinations[at]));
+                .filter(|&at| destinations[at] != source && closed.get(destinations[at]) != Some(&true));
             let own_zone = [source];
             let probe = cluster.probe(occupant).balanced_against(if keep_spread { &own_zone } else { &[] });
             if let Some(at) = order.clone().find(|&at| probe.fits(destinations[at])) {
                 cluster.place(occupant, destinations[at]);
-                moved.push((occupant.clone(), destinations[at]));
+                moved.push(Move { pod, host: destinations[at], before: original.clone(), after: occupant.clone() });
                 *hint = at;
                 continue;
             }
             let probe = cluster.probe(occupant);
             let by_spread =
                 keep_spread && !pod.shape.spreads.is_empty() && order.any(|at| probe.fits(destinations[at]));
-            moved.iter().for_each(|(occupant, host)| cluster.unplace(occupant, *host));
+            moved.iter().for_each(|step| cluster.unplace(&step.after, step.host));
             moving.iter().for_each(|(_, occupant)| cluster.place(occupant, source));
             return Err(Stuck { pod, by_spread });
         }
-        moved.into_iter().for_each(|(_, host)| self.promised[host] = true);
-        Ok(())
+        self.residents[source].retain(|(pod, _)| !chosen(pod));
+        for step in moved.iter().filter(|step| step.host < self.closed.len()) {
+            self.promised[step.host] = true;
+            self.residents[step.host].push((step.pod, step.after.clone()));
+        }
+        self.closed[source] = true;
+        Ok(moved)
+    }
+
+    pub fn move_back(&mut self, source: HostId, moves: Vec<Move<'a>>) {
+        for Move { pod, host, before, after } in moves {
+            self.cluster.unplace(&after, host);
+            self.cluster.place(&before, source);
+            self.residents.get_mut(host).into_iter().for_each(|pods| pods.retain(|(other, _)| other.key != pod.key));
+            self.residents[source].push((pod, before));
+        }
+        self.closed[source] = false;
+    }
+
+    /// Adds a node that the pool would buy.
+    pub fn add_node(&mut self, fleet: &Fleet<'a>, pool: usize) -> HostId {
+        // Numbered apart from those of the scale-up.
+        let template = &fleet.pools[pool].template;
+        let host = self.cluster.add_host(template.host(usize::MAX - self.coming.len()));
+        for shape in &template.residents {
+            let daemon = self.cluster.occupant_of(shape);
+            self.cluster.place(&daemon, host);
+        }
+        self.coming.push((host, pool));
+        self.added[pool] += 1;
+        host
+    }
+
+    /// Takes back the added nodes beyond the first `count`. Move their pods back first.
+    pub fn keep_coming(&mut self, fleet: &Fleet<'a>, count: usize) {
+        for (host, pool) in self.coming.split_off(count) {
+            for shape in &fleet.pools[pool].template.residents {
+                let daemon = self.cluster.occupant_of(shape);
+                self.cluster.unplace(&daemon, host);
+            }
+            self.cluster.set_present(host, false);
+            self.added[pool] -= 1;
+        }
+    }
+
+    /// As `relocate`, and what fits no destination may go to nodes that are on their way or that a pool could add.
+    pub fn relocate_or_grow(
+        &mut self,
+        fleet: &Fleet<'a>,
+        source: HostId,
+        chosen: impl Fn(&Pod) -> bool,
+        destinations: &[HostId],
+    ) -> Result<Vec<Move<'a>>, Stuck<'a>> {
+        let before = self.coming.len();
+        // Each round adds a node that takes at least one more pod.
+        for _ in 0..self.residents[source].len() {
+            self.forget_hints();
+            let all: Vec<HostId> =
+                destinations.iter().copied().chain(self.coming.iter().map(|(host, _)| *host)).collect();
+            match self.relocate(source, &chosen, &all, false) {
+                Ok(moves) => return Ok(moves),
+                Err(stuck) if self.add_node_for(fleet, stuck.pod, source) => {}
+                Err(_) => break,
+            }
+        }
+        let all: Vec<HostId> = destinations.iter().copied().chain(self.coming.iter().map(|(host, _)| *host)).collect();
+        self.relocate(source, &chosen, &all, false).inspect_err(|_| self.keep_coming(fleet, before))
+    }
+
+    /// From the cheapest pool that may grow and whose new node would take the pod.
+    fn add_node_for(&mut self, fleet: &Fleet<'a>, pod: &Pod, source: HostId) -> bool {
+        let room = Room::after(fleet, &self.added);
+        let may_grow = |&at: &usize| fleet.pools[at].spec.sizing != Sizing::Fixed && room.can_add(at);
+        let mut pools: Vec<usize> = (0..fleet.pools.len()).filter(may_grow).collect();
+        pools.sort_by_key(|&at| fleet.pools[at].template.price.map_or(i64::MAX, |price| price.0));
+        pools.into_iter().any(|pool| {
+            let (before, host, was_closed) = (self.coming.len(), self.add_node(fleet, pool), self.closed[source]);
+            let trial = self.relocate(source, |other| other.key == pod.key, &[host], false);
+            let fits = trial.map(|moves| self.move_back(source, moves)).is_ok();
+            self.closed[source] = was_closed;
+            if !fits {
+                self.keep_coming(fleet, before);
+            }
+            fits
+        })
     }
 
     /// Hints are positions in one list of destinations.

@@ -15,24 +15,37 @@ const WARNINGS_SHOWN: usize = 20;
 #[derive(clap::Args)]
 pub struct Cluster {
     /// The kubeconfig to use [default: as kubectl]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true)]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", global = true)]
     context: Option<String>,
 }
 
 impl Cluster {
     pub fn target(&self) -> Target {
-        Target { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+        Target { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), impersonate: None }
+    }
+
+    pub fn with<T>(&self, work: impl AsyncFnOnce(&Connection) -> Result<T>) -> Result<T> {
+        crate::commands::runtime()?.block_on(async { work(&Connection::open(&self.target()).await?).await })
     }
 }
 
 #[derive(clap::Args)]
 pub struct Input {
+    #[command(flatten)]
+    pub source: Source,
+    /// Caught, to say that -f was meant
+    #[arg(hide = true)]
+    stray: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Source {
     /// Manifests or dumps: a file, a folder, or - for standard input. Repeatable [default: the live cluster]
     #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
-    files: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
     /// Lay the files over the live cluster
     #[arg(long)]
     live: bool,
@@ -40,13 +53,10 @@ pub struct Input {
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
     #[command(flatten)]
-    cluster: Cluster,
+    pub cluster: Cluster,
     /// The output format
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "text")]
     pub output: Format,
-    /// Caught, to say that -f was meant
-    #[arg(hide = true)]
-    stray: Vec<String>,
 }
 
 impl Input {
@@ -54,6 +64,12 @@ impl Input {
         if let Some(path) = self.stray.first() {
             return Err(anyhow!("unexpected argument {path:?}; files are given with -f, as in `-f {path}`"));
         }
+        self.source.read()
+    }
+}
+
+impl Source {
+    pub fn read(&self) -> Result<(Snapshot, Notes)> {
         let mut notes = Notes::default();
         let mut inventory = if self.live || self.files.is_empty() {
             crate::commands::runtime()?.block_on(self.read_live(&mut notes)).map_err(|error| {
@@ -100,6 +116,10 @@ pub fn report(notes: &Notes) {
         }
     }
     notes.assumed.iter().for_each(|assumption| note(&format!("assumed: {assumption}")));
+    report_warnings(notes);
+}
+
+pub fn report_warnings(notes: &Notes) {
     notes.warnings.iter().take(WARNINGS_SHOWN).for_each(|warning| note(&format!("warning: {warning}")));
     if notes.warnings.len() > WARNINGS_SHOWN {
         note(&format!("warning: {} more; -o json lists them all", notes.warnings.len() - WARNINGS_SHOWN));

@@ -8,12 +8,13 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Keeps a Kubernetes cluster's node pools the right size, and shows beforehand what it will do
+/// Keeps a Kubernetes cluster's node pools the right size, healthy and up to date, and shows beforehand what it will do
 #[derive(Parser)]
 #[command(
     version,
     max_term_width = 100,
-    after_help = "Exit status: 0 fine; 1 a failed expectation, or a failure while running; 2 unusable input or arguments."
+    after_help = "Exit status: 0 fine; 1 a failed expectation, a blocked operation or a failure while running; \
+                  2 unusable input or arguments."
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -26,10 +27,22 @@ enum Command {
     Plan(commands::plan::Arguments),
     /// Show where each pending pod could run
     Fit(input::Input),
+    /// Empty nodes, after checking that it can finish. Needs no operator
+    Drain(commands::drain::Arguments),
+    /// Hold, release, reboot, replace or delete a node
+    Node(commands::node::Arguments),
+    /// Pause, resume or revert a pool's roll, or replace one pool by another
+    Pool(commands::pool::Arguments),
+    /// Emergency stop: start no disruption, and give draining nodes back
+    Pause(commands::pause::Arguments),
+    /// End the emergency stop
+    Resume(input::Cluster),
     /// Start a real local control plane with virtual nodes, and the operator
     Sandbox(commands::sandbox::Arguments),
     /// Run the operator
     Run(commands::run::Arguments),
+    /// Keep a node condition up to date from a check on that node
+    ReportCondition(commands::report_condition::Arguments),
     /// Print the CustomResourceDefinitions
     Crds,
 }
@@ -46,12 +59,23 @@ impl std::fmt::Display for Failed {
 
 impl std::error::Error for Failed {}
 
+/// An error with exit status 1.
+fn blocked(message: impl Into<String>) -> anyhow::Error {
+    Failed(anyhow::Error::msg(message.into())).into()
+}
+
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Plan(arguments) => commands::plan::run(&arguments),
         Command::Fit(arguments) => commands::fit::run(&arguments),
         Command::Sandbox(arguments) => commands::sandbox::run(&arguments),
         Command::Run(arguments) => commands::run::run(&arguments),
+        Command::Drain(arguments) => commands::drain::run(&arguments),
+        Command::Node(arguments) => commands::node::run(&arguments),
+        Command::Pool(arguments) => commands::pool::run(&arguments),
+        Command::Pause(arguments) => commands::pause::pause(&arguments),
+        Command::Resume(cluster) => commands::pause::resume(&cluster),
+        Command::ReportCondition(arguments) => commands::report_condition::run(arguments),
         Command::Crds => commands::crds(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -33,6 +33,11 @@ pub fn print(text: &str) -> Result<()> {
     to_stdout(|out| out.write_all(text.as_bytes()))
 }
 
+/// One line on standard output.
+pub fn say(text: &str) -> Result<()> {
+    print(&(printable(text) + "\n"))
+}
+
 pub fn print_json(document: &impl serde::Serialize) -> Result<()> {
     to_stdout(|out| serde_json::to_writer_pretty(&mut *out, document).map_err(Into::into).and_then(|()| writeln!(out)))
 }

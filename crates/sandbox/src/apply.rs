@@ -21,7 +21,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 type Resources = HashMap<GroupVersionKind, (ApiResource, Scope)>;
 
-pub(crate) async fn apply(client: &Client, mut objects: Vec<Value>) -> Result<()> {
+pub async fn apply(client: &Client, mut objects: Vec<Value>) -> Result<()> {
     // Pools and admission's defaults come before the workloads that they shape.
     let makes_pods = |object: &Value| object["spec"].get("template").or(object["spec"].get("containers")).is_some();
     // Many manifests count on a namespace that their installer makes.
@@ -86,8 +86,9 @@ async fn apply_one(client: &Client, resources: &mut Resources, object: &Value) -
     Ok(())
 }
 
-/// Waits until Poolwright's CRDs can be used.
-pub(crate) async fn wait_until_served(client: &Client) -> Result<()> {
+/// Returns once they can be used.
+pub async fn install_crds(client: &Client) -> Result<()> {
+    apply(client, objects::crd::definitions()).await?;
     let deadline = Instant::now() + PATIENCE * 6;
     for kind in Kind::ALL.iter().filter(|kind| kind.is_ours()) {
         let (group, version) = kind.api_version().split_once('/').context("our kinds have a group")?;

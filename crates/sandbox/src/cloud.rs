@@ -14,12 +14,12 @@ use axum::{
 };
 use engine::GroupCall;
 use kube::Client;
-use model::{Group, GroupSpec, Machine, MachineState, ProviderError, ProviderFault, ProviderId, Symbol};
+use model::{Ability, Group, GroupSpec, Machine, MachineState, Make, ProviderError, ProviderFault, ProviderId, Symbol};
 use objects::crd::VirtualOptions;
 use providers::virtual_cloud::{Answer, Endpoint, Request};
-use tokio::task::AbortHandle;
+use tokio::{sync::Notify, task::AbortHandle};
 
-use crate::kubelet::{self, Kubelet};
+use crate::kubelet::{self, Kubelet, Outage};
 
 const DELETION_TIME: Duration = Duration::from_millis(300);
 
@@ -31,6 +31,8 @@ pub struct Statistics {
     /// By group: how many exist.
     pub machines: BTreeMap<String, u32>,
     pub most_machines_at_once: u32,
+    /// A machine for each reboot, in order.
+    pub reboots: Vec<String>,
     /// Pods, other than a DaemonSet's, that were still running when their machine was deleted.
     pub pods_killed: Vec<String>,
 }
@@ -38,9 +40,11 @@ pub struct Statistics {
 #[derive(Default)]
 pub(crate) struct State {
     groups: BTreeMap<Symbol, (Group, GroupSpec, VirtualOptions)>,
-    kubelets: HashMap<Symbol, AbortHandle>,
+    /// Each can be aborted, and woken to see what has changed.
+    kubelets: HashMap<Symbol, (AbortHandle, Arc<Notify>)>,
     /// Nodes whose kubelet has been told to stop.
-    pub stopped: HashSet<String>,
+    pub stopped: HashMap<String, Outage>,
+    pub rebooting: HashSet<String>,
     /// By UID: the node and the name of each pod that a machine's deletion would kill.
     pub running_pods: HashMap<String, (String, String)>,
     statistics: Statistics,
@@ -83,11 +87,30 @@ impl Cloud {
     }
 
     pub fn switch_off(&self) {
-        self.state().kubelets.drain().for_each(|(_, kubelet)| kubelet.abort());
+        self.state().kubelets.drain().for_each(|(_, (kubelet, _))| kubelet.abort());
     }
 
     pub fn has_machine(&self, node: &str) -> bool {
         self.state().kubelets.contains_key(&node.into())
+    }
+
+    pub fn is_down(&self, node: &str) -> bool {
+        let state = self.state();
+        state.stopped.contains_key(node) || state.rebooting.contains(node)
+    }
+
+    pub fn set_outage(&self, node: &str, outage: Option<Outage>) {
+        let mut state = self.state();
+        let before = match outage {
+            Some(outage) => state.stopped.insert(node.into(), outage),
+            None => state.stopped.remove(node),
+        };
+        if before != outage {
+            state.wake(node);
+            drop(state);
+            let is_off = outage == Some(Outage::Off);
+            self.set_machine_state(&node.into(), if is_off { MachineState::Stopped } else { MachineState::Running });
+        }
     }
 
     pub fn set_machine_state(&self, id: &Symbol, new: MachineState) {
@@ -105,6 +128,7 @@ impl Cloud {
             GroupCall::Configure(spec) => state.configure(&name, *spec)?,
             GroupCall::Resize { from, to } => self.resize(&mut state, &name, from, to)?,
             GroupCall::DeleteMachine(id) => self.delete(&mut state, &name, id),
+            GroupCall::Reboot { machine, token } => state.reboot(&name, &machine, token)?,
         }
         Ok(state.groups.get(&name).map(|(group, ..)| group.clone()))
     }
@@ -139,14 +163,18 @@ impl Cloud {
                 name: id.clone(),
                 spec: spec.clone(),
                 options: options.clone(),
+                changed: Arc::default(),
             };
-            state.kubelets.insert(id.clone(), tokio::spawn(kubelet.run()).abort_handle());
+            let changed = kubelet.changed.clone();
+            state.kubelets.insert(id.clone(), (tokio::spawn(kubelet.run()).abort_handle(), changed));
             let provider_id = ProviderId::normalise(&provider_id(&id));
             group.machines.push(Machine {
                 id,
                 provider_id,
                 state: MachineState::Creating,
                 created: SystemTime::now().into(),
+                make: spec.make.clone(),
+                last_reboot: None,
             });
             group.target += 1;
             let most = &mut state.statistics.most_machines_at_once;
@@ -164,7 +192,7 @@ impl Cloud {
         };
         machine.state = MachineState::Deleting;
         group.target -= 1;
-        if let Some(kubelet) = state.kubelets.remove(&id) {
+        if let Some((kubelet, _)) = state.kubelets.remove(&id) {
             kubelet.abort();
         }
         let killed = state.running_pods.extract_if(|_, (node, _)| id == node.as_str());
@@ -186,8 +214,37 @@ pub(crate) fn out_of_stock(group: &str) -> ProviderError {
     ProviderError::new(ProviderFault::OutOfStock, format!("machines for {group} are out of stock"))
 }
 
+/// A cloud has a default for whatever is left out.
+fn with_defaults(make: Make) -> Make {
+    Make {
+        version: make.version.or(Some(crate::tools::KUBERNETES.into())),
+        root_volume_type: make.root_volume_type.or(Some("sbs_5k".into())),
+        root_volume_bytes: make.root_volume_bytes.or(Some(20_000_000_000)),
+        placement_group: make.placement_group.or(Some(Symbol::default())),
+        ..make
+    }
+}
+
 impl State {
-    fn configure(&mut self, name: &Symbol, spec: GroupSpec) -> Result<(), ProviderError> {
+    fn wake(&self, node: &str) {
+        self.kubelets.get(&node.into()).into_iter().for_each(|(_, changed)| changed.notify_one());
+    }
+
+    fn reboot(&mut self, name: &Symbol, id: &Symbol, token: String) -> Result<(), ProviderError> {
+        let Some((group, ..)) = self.groups.get_mut(name) else { return Ok(()) };
+        if group.lacks.contains(&Ability::Reboot) {
+            return Err(ProviderError::new(ProviderFault::Misconfigured, "this group cannot reboot its machines"));
+        }
+        let machine = group.machines.iter_mut().find(|machine| machine.id == *id);
+        if machine.is_some_and(|machine| machine.last_reboot.replace(token.clone()) != Some(token)) {
+            self.statistics.reboots.push(id.to_string());
+            self.rebooting.insert(id.to_string());
+            self.wake(id);
+        }
+        Ok(())
+    }
+
+    fn configure(&mut self, name: &Symbol, mut spec: GroupSpec) -> Result<(), ProviderError> {
         let refuse = |message: String| ProviderError::new(ProviderFault::Misconfigured, message);
         let options: VirtualOptions =
             serde_json::from_str(&spec.options).map_err(|error| refuse(format!("providerOptions: {error}")))?;
@@ -196,8 +253,12 @@ impl State {
                 "the node type is unknown; use one from the catalogue, or give spec.allocatable cpu and memory".into(),
             ));
         }
-        let group = self.groups.remove(name).map(|(group, ..)| group).unwrap_or_default();
-        self.groups.insert(name.clone(), (Group { revision: spec.revision.clone(), ..group }, spec, options));
+        let (group, before) = self.groups.remove(name).map(|(group, before, _)| (group, before.make)).unzip();
+        spec.make = before.filter(|_| options.lacks.contains(&Ability::Remake)).unwrap_or(with_defaults(spec.make));
+        spec.gates.retain(|_| !options.lacks.contains(&Ability::BirthTaints));
+        let group =
+            Group { revision: spec.revision.clone(), lacks: options.lacks.clone(), ..group.unwrap_or_default() };
+        self.groups.insert(name.clone(), (group, spec, options));
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    net::TcpListener,
+    net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
     process::Command,
     time::{Duration, Instant},
@@ -31,6 +31,9 @@ pub struct Options {
     pub without_scheduler: bool,
     /// kube-controller-manager's `--controllers`. Default: all of them.
     pub controllers: Option<String>,
+    /// For real kubelets in a closed network: where the API server listens instead of on loopback.
+    /// Their silence is then noticed within seconds.
+    pub bridge: Option<Ipv4Addr>,
 }
 
 struct Servers {
@@ -119,7 +122,7 @@ impl ControlPlane {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let directory = builder.prefix("poolwright-sandbox-").tempdir().context("cannot make a temporary directory")?;
         let mut servers = Servers { running: Vec::new(), tools, directory };
-        let [etcd, peer, port] = free_ports()?;
+        let ([etcd, peer, port], address) = (free_ports()?, options.bridge.unwrap_or(Ipv4Addr::LOCALHOST));
         let (token, key) = (uuid::Uuid::new_v4().simple().to_string(), rcgen::KeyPair::generate()?);
         fs::write(servers.path("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
         fs::write(servers.path("accounts.key"), key.serialize_pem())?;
@@ -127,7 +130,7 @@ impl ControlPlane {
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "poolwright-sandbox",
             "clusters": [{"name": "poolwright-sandbox", "cluster": {
-                "server": format!("https://127.0.0.1:{port}"),
+                "server": format!("https://{address}:{port}"),
                 "certificate-authority": servers.path("certificates/apiserver.crt"),
             }}],
             "users": [{"name": "poolwright-sandbox", "user": {"token": token}}],
@@ -147,7 +150,7 @@ impl ControlPlane {
             )),
         )?;
         let api_server_arguments = words(&format!(
-            "--etcd-servers={etcd} --cert-dir=certificates --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+            "--etcd-servers={etcd} --cert-dir=certificates --bind-address={address} --advertise-address={address} \
              --secure-port={port} --endpoint-reconciler-type=none --token-auth-file=tokens.csv \
              --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/16 --allow-privileged \
              --service-account-issuer=https://kubernetes.default.svc \
@@ -167,11 +170,12 @@ impl ControlPlane {
         let common =
             "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
         let controllers = options.controllers.as_deref().unwrap_or("*");
+        let monitor = options.bridge.map_or("", |_| "--node-monitor-period=1s --node-monitor-grace-period=10s");
         servers.start(
             "kube-controller-manager",
             &words(&format!(
                 "{common} --controllers={controllers} --pvclaimbinder-sync-period=3s \
-                 --root-ca-file=certificates/apiserver.crt"
+                 --root-ca-file=certificates/apiserver.crt --flex-volume-plugin-dir=flex {monitor}"
             )),
         )?;
         if !options.without_scheduler {
@@ -215,7 +219,7 @@ impl ControlPlane {
     }
 
     /// Tells operators that use the kubeconfig where the virtual cloud is.
-    pub(crate) fn announce(&mut self, cloud: &Endpoint) -> Result<()> {
+    pub fn announce(&mut self, cloud: &Endpoint) -> Result<()> {
         self.config["clusters"][0]["cluster"]["extensions"] =
             json!([{"name": KUBECONFIG_EXTENSION, "extension": cloud}]);
         // Replaced in one step, since the scheduler may be reading it.

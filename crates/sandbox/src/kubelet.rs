@@ -1,6 +1,6 @@
 //! A stand-in kubelet: it boots, registers its node, finishes starting, and renews its lease.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::{
@@ -15,7 +15,7 @@ use kube::{
 use model::{GroupSpec, MachineState, Resources, Symbol, Taint, well_known};
 use objects::crd::{VirtualFault, VirtualOptions};
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::sleep};
 
 use crate::cloud::{self, Cloud};
 
@@ -27,12 +27,22 @@ const COLLECTION_TIME: Duration = Duration::from_secs(10);
 /// On a node: its kubelet falls silent until the annotation is removed.
 const STOP_ANNOTATION: &str = "sandbox.poolwright.dev/stopped";
 
+/// What the stop annotation's value says.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Outage {
+    Lasting,
+    UntilReboot,
+    /// The provider knows that the machine is off. A reboot does not help.
+    Off,
+}
+
 pub(crate) struct Kubelet {
     pub cloud: Cloud,
     pub group: Symbol,
     pub name: Symbol,
     pub spec: GroupSpec,
     pub options: VirtualOptions,
+    pub changed: Arc<Notify>,
 }
 
 /// Retries for as long as the API server is away or the object is contended. `None` if it is refused or gone.
@@ -103,14 +113,16 @@ impl Kubelet {
     fn node(&self) -> Value {
         let mut labels = self.spec.labels.clone();
         labels.insert(well_known::HOSTNAME, self.name.clone());
+        self.spec.make.node_type.iter().for_each(|name| labels.insert(well_known::INSTANCE_TYPE, name.clone()));
         let mut status = self.resources(false);
         status["conditions"] = json!([ready_condition(false)]);
-        let version =
-            format!("v{}", self.spec.version.as_deref().unwrap_or(crate::tools::KUBERNETES).trim_start_matches('v'));
+        let version = format!("v{}", self.spec.make.version.as_deref().unwrap_or_default().trim_start_matches('v'));
         status["nodeInfo"] = json!({
-            "kubeletVersion": version, "operatingSystem": "linux", "architecture": labels.get(well_known::ARCH),
+            "kubeletVersion": version,
+            "bootID": uuid::Uuid::new_v4().to_string(), "operatingSystem": "linux", "architecture": labels.get(well_known::ARCH),
         });
-        let taints: Vec<&Taint> = self.spec.taints.iter().chain(self.temporary_taints()).collect();
+        let taints: Vec<&Taint> =
+            self.spec.taints.iter().chain(&self.spec.gates).chain(self.temporary_taints()).collect();
         json!({
             "metadata": {"name": self.name, "labels": labels},
             "spec": {"providerID": cloud::provider_id(&self.name), "taints": taints},
@@ -142,11 +154,33 @@ impl Kubelet {
         persist(lift).await;
     }
 
+    async fn reboot(&self, nodes: &Api<Node>) {
+        sleep(self.options.boot_time.map_or(BOOT_TIME, |span| span.0)).await;
+        let outage = self.cloud.state().stopped.get(self.name.as_str()).copied();
+        if outage == Some(Outage::UntilReboot) {
+            let cure = Patch::Merge(json!({"metadata": {"annotations": {STOP_ANNOTATION: null}}}));
+            persist(|| async { nodes.patch(&self.name, &PatchParams::default(), &cure).await }).await;
+        }
+        if outage.is_none_or(|outage| outage == Outage::UntilReboot) {
+            self.patch_status(nodes, json!({"nodeInfo": {"bootID": uuid::Uuid::new_v4().to_string()}})).await;
+        }
+        self.cloud.state().rebooting.remove(self.name.as_str());
+    }
+
     async fn beat(&self, nodes: &Api<Node>, ready: bool) {
         let leases = Api::<Lease>::namespaced(self.cloud.client.clone(), "kube-node-lease");
         let mut was_silent = false;
         loop {
-            let silent = self.cloud.state().stopped.contains(self.name.as_str());
+            let silent = self.cloud.is_down(&self.name);
+            // As a kubelet that is shut down does. Kubernetes would take a minute to notice silence alone.
+            if silent && !was_silent {
+                self.patch_status(nodes, json!({"conditions": [ready_condition(false)]})).await;
+            }
+            if self.cloud.state().rebooting.contains(self.name.as_str()) {
+                self.reboot(nodes).await;
+                was_silent = true;
+                continue;
+            }
             if !silent {
                 let renewed = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6fZ").to_string();
                 let lease = json!({
@@ -161,7 +195,7 @@ impl Kubelet {
                 was_silent = missed;
             }
             was_silent |= silent;
-            sleep(HEARTBEAT).await;
+            let _ = tokio::time::timeout(HEARTBEAT, self.changed.notified()).await;
         }
     }
 }
@@ -182,9 +216,11 @@ pub(crate) async fn follow_outages(cloud: Cloud) {
     let mut nodes = std::pin::pin!(nodes);
     while let Some(node) = nodes.next().await {
         let Ok(node) = node else { continue };
-        match node.annotations().contains_key(STOP_ANNOTATION) {
-            true => cloud.state().stopped.insert(node.name_any()),
-            false => cloud.state().stopped.remove(&node.name_any()),
-        };
+        let outage = node.annotations().get(STOP_ANNOTATION).map(|value| match value.as_str() {
+            "until-reboot" => Outage::UntilReboot,
+            "off" => Outage::Off,
+            _ => Outage::Lasting,
+        });
+        cloud.set_outage(&node.name_any(), outage);
     }
 }

@@ -12,6 +12,7 @@ mod volumes;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+pub use apply::{apply, install_crds};
 pub use cloud::Statistics;
 pub use control_plane::{ControlPlane, Options};
 pub use process::Process;
@@ -46,10 +47,8 @@ impl Sandbox {
         tasks.spawn(kubelet::follow_outages(cloud.clone()));
         tasks.spawn(pods::run(cloud.clone()));
         tasks.spawn(volumes::provision(client.clone()));
-        let mut objects = objects::crd::definitions();
-        objects.push(volumes::storage_class());
-        apply::apply(&client, objects).await?;
-        apply::wait_until_served(&client).await?;
+        install_crds(&client).await?;
+        apply(&client, vec![volumes::storage_class()]).await?;
         Ok(Self { cloud, _tasks: tasks, control_plane })
     }
 
@@ -63,7 +62,7 @@ impl Sandbox {
 
     /// Applies objects as `kubectl apply --server-side` would, in whatever order works.
     pub async fn apply(&self, objects: Vec<Value>) -> Result<()> {
-        apply::apply(&self.control_plane.client(), objects).await
+        apply(&self.control_plane.client(), objects).await
     }
 
     pub fn statistics(&self) -> Statistics {

@@ -38,7 +38,10 @@ pub(crate) async fn run(cloud: Cloud) {
             _ => continue,
         };
         let (uid, stopping) = (pod.uid().unwrap_or_default(), pod.metadata.deletion_timestamp.is_some());
-        if !deleted && players.get(&uid).is_some_and(|(_, was_stopping)| *was_stopping == stopping) {
+        if !deleted
+            && !is_marked_unready(&pod)
+            && players.get(&uid).is_some_and(|(_, was_stopping)| *was_stopping == stopping)
+        {
             continue;
         }
         if let Some((task, _)) = players.remove(&uid) {
@@ -61,6 +64,14 @@ pub(crate) async fn run(cloud: Cloud) {
             players.insert(uid, (task, stopping));
         }
     }
+}
+
+/// Kubernetes does that to the pods of a node that is down, and a kubelet undoes it when it is back.
+fn is_marked_unready(pod: &Pod) -> bool {
+    let Some(status) = pod.status.as_ref().filter(|status| status.phase.as_deref() == Some("Running")) else {
+        return false;
+    };
+    status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status == "False")
 }
 
 struct Player {
@@ -87,8 +98,8 @@ impl Player {
     /// Waits, and then for the kubelet to be up. Returns whether the machine still exists.
     async fn after(&self, time: Duration) -> bool {
         sleep(time).await;
-        while self.cloud.has_machine(&self.node) && self.cloud.state().stopped.contains(&self.node) {
-            sleep(Duration::from_secs(1)).await;
+        while self.cloud.has_machine(&self.node) && self.cloud.is_down(&self.node) {
+            sleep(Duration::from_millis(200)).await;
         }
         self.cloud.has_machine(&self.node)
     }

@@ -8,7 +8,11 @@ use model::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Amount, Span, spec_of, status_of};
+use super::{
+    Amount, Span,
+    schedule::{FreezeSpec, WindowSpec, schedule},
+    spec_of, status_of,
+};
 use crate::problem::{Problem, ensure, likely};
 
 /// Cluster-wide settings.
@@ -70,6 +74,10 @@ pub(crate) struct Spec {
     consolidation: Option<bool>,
     /// How many nodes may be disrupted at once: a count, or a percentage rounded up. Default: 10%.
     disruption_budget: Option<IntOrPercent>,
+    /// When planned disruptions may start. Default: at any time. Repairs and requests for one node never wait.
+    maintenance_windows: Option<Vec<WindowSpec>>,
+    /// When none may start.
+    freezes: Option<Vec<FreezeSpec>>,
     /// Start no disruption, give draining nodes back, and keep scaling up. Default: false.
     paused: Option<bool>,
     /// Bounds on the whole cluster. They count every node, in a pool or not, and every machine on order.
@@ -147,6 +155,7 @@ impl Spec {
             settings.expanders =
                 chain.trim().trim_end_matches(',').split(',').map(expander).collect::<Result<_, _>>()?;
         }
+        settings.schedule = schedule(self.maintenance_windows, self.freezes)?;
         let limits = self.limits.unwrap_or_default();
         settings.limits = model::Limits {
             max_nodes: limits.max_nodes,

@@ -1,6 +1,6 @@
 //! The CustomResourceDefinitions, generated from the types that read them.
 
-use model::{AutoscalerStatus, Kind, OperationSpec, OperationStatus, PoolStatus};
+use model::{AutoscalerStatus, Kind, OperationSpec, OperationStatus, PoolStatus, RuleStatus};
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
 
@@ -51,15 +51,16 @@ fn definition(kind: Kind, root: Value, columns: &[(&str, &str, &str)]) -> Value 
         "additionalPrinterColumns": columns.collect::<Vec<_>>(),
     });
     // An operation has one writer, and must be stored whole in one write.
-    if kind != Kind::NodeOperation {
+    if !matches!(kind, Kind::NodeOperation | Kind::Pause) {
         version["subresources"] = json!({"status": {}});
     }
+    let group = kind.api_version().trim_end_matches("/v1alpha1");
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.poolwright.dev", kind.plural())},
+        "metadata": {"name": format!("{}.{group}", kind.plural())},
         "spec": {
-            "group": "poolwright.dev",
+            "group": group,
             "scope": "Cluster",
             "names": {
                 "kind": kind.name(), "plural": kind.plural(), "singular": kind.name().to_lowercase(),
@@ -70,7 +71,29 @@ fn definition(kind: Kind, root: Value, columns: &[(&str, &str, &str)]) -> Value 
     })
 }
 
+fn rule_definition() -> Value {
+    let root = json!({
+        "type": "object", "description": "Keeps pods off nodes that do not meet its conditions.", "required": ["spec"],
+        "properties": {"spec": schema::<super::rule::Spec>(), "status": schema::<RuleStatus>()},
+    });
+    let columns = [
+        ("Mode", "string", ".spec.enforcementMode"),
+        ("Taint", "string", ".spec.taint.key"),
+        ("Effect", "string", ".spec.taint.effect"),
+        ("DryRun", "boolean", ".spec.dryRun"),
+    ];
+    let mut rule = definition(Kind::NodeReadinessRule, root, &columns);
+    rule["spec"]["names"]["shortNames"] = json!(["nrr"]);
+    let selectable = [".spec.enforcementMode", ".spec.taint.key", ".spec.dryRun"];
+    rule["spec"]["versions"][0]["selectableFields"] = selectable.iter().map(|path| json!({"jsonPath": path})).collect();
+    rule
+}
+
 pub fn definitions() -> Vec<Value> {
+    let pause = json!({
+        "type": "object", "description": "An emergency stop. While one exists, no node is disrupted.",
+        "properties": {"spec": schema::<super::PauseSpec>()},
+    });
     let pool = json!({
         "type": "object", "description": "Identical nodes in one zone.", "required": ["spec"],
         "properties": {"spec": schema::<super::pool::Spec>(), "status": schema::<PoolStatus>()},
@@ -88,7 +111,7 @@ pub fn definitions() -> Vec<Value> {
         }],
     });
     let operation = json!({
-        "type": "object", "description": "The operator's record of one launch or removal.",
+        "type": "object", "description": "The operator's record of one launch, removal, replacement or reboot.",
         "required": ["spec", "status"],
         "properties": {"spec": schema::<OperationSpec>(), "status": schema::<OperationStatus>()},
     });
@@ -105,6 +128,7 @@ pub fn definitions() -> Vec<Value> {
                 ("Usable", "integer", ".status.usable"),
                 ("Ready", "string", READY),
                 ("Growth", "string", r#".status.conditions[?(@.type=="CanGrow")].reason"#),
+                ("To-roll", "integer", ".status.roll.remaining"),
                 ("+Hourly", "string", ".status.hourlyCost"),
                 ("+Message", "string", r#".status.conditions[?(@.type=="Ready")].message"#),
             ],
@@ -115,7 +139,7 @@ pub fn definitions() -> Vec<Value> {
             &[
                 ("Nodes", "integer", ".status.nodes"),
                 ("Hourly", "string", ".status.hourlyCost"),
-                ("Paused", "boolean", ".spec.paused"),
+                ("Disruption", "string", r#".status.conditions[?(@.type=="CanDisrupt")].reason"#),
                 ("Ready", "string", READY),
             ],
         ),
@@ -133,6 +157,8 @@ pub fn definitions() -> Vec<Value> {
                 ("+Message", "string", ".status.message"),
             ],
         ),
+        definition(Kind::Pause, pause, &[("Reason", "string", ".spec.reason")]),
+        rule_definition(),
     ]
 }
 

@@ -2,7 +2,11 @@
 
 pub(crate) mod autoscaler;
 mod definitions;
+mod names;
+mod policies;
 pub(crate) mod pool;
+pub(crate) mod rule;
+mod schedule;
 mod virtual_options;
 
 use std::{borrow::Cow, time::Duration};
@@ -60,7 +64,7 @@ impl JsonSchema for Span {
 }
 
 /// The spec of a resource that users write, with no unknown field beside it.
-fn spec_of<Spec: DeserializeOwned + Default>(json: &str) -> Result<Spec, Problem> {
+fn optional_spec_of<Spec: DeserializeOwned>(json: &str) -> Result<Option<Spec>, Problem> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Resource<Spec> {
@@ -74,7 +78,27 @@ fn spec_of<Spec: DeserializeOwned + Default>(json: &str) -> Result<Spec, Problem
         _status: Option<IgnoredAny>,
         spec: Option<Spec>,
     }
-    Ok(parse::<Resource<Spec>>(json)?.spec.unwrap_or_default())
+    Ok(parse::<Resource<Spec>>(json)?.spec)
+}
+
+fn spec_of<Spec: DeserializeOwned + Default>(json: &str) -> Result<Spec, Problem> {
+    optional_spec_of(json).map(Option::unwrap_or_default)
+}
+
+fn required_spec_of<Spec: DeserializeOwned>(json: &str) -> Result<Spec, Problem> {
+    optional_spec_of(json)?.ok_or_else(|| Problem::new("", "add the field spec"))
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PauseSpec {
+    /// Why, for whoever finds it.
+    #[schemars(length(max = 1024))]
+    reason: Option<String>,
+}
+
+pub(crate) fn decode_pause(json: &str) -> Result<Object, Problem> {
+    Ok(Object::Pause(spec_of::<PauseSpec>(json)?.reason.unwrap_or_default()))
 }
 
 /// A status that cannot be read is rebuilt. For a pool that means being adopted again, which resizes nothing.

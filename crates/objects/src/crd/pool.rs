@@ -3,14 +3,21 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use model::{
-    Effect, IntOrPercent, Meta, Mode, Money, Object, Pool, PoolSpec, Provider, Sizing, Symbol, Taint, well_known,
+    Effect, IntOrPercent, Make, Meta, Mode, Money, Object, Pool, PoolControls, PoolSpec, Provider, Sizing, Symbol,
+    Taint, well_known,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Amount, Span, VirtualOptions, spec_of, status_of};
+use super::{
+    Amount, Span, VirtualOptions,
+    names::{VALUE_RULE, check_pair, is_domain, is_label_value},
+    policies::{HealingSpec, UpgradeSpec},
+    schedule::{FreezeSpec, WindowSpec, schedule},
+    spec_of, status_of,
+};
 use crate::{
-    kinds::requests::check_resource_name,
+    kinds::{meta::Metadata, requests::check_resource_name},
     problem::{Problem, ensure, parse},
 };
 
@@ -29,17 +36,23 @@ pub(crate) const MAX_SIZE: u32 = 10_000;
         "rule": "!has(self.minSize) || !has(self.maxSize) || self.minSize <= self.maxSize",
         "message": "minSize must not be above maxSize",
     },
+    {
+        "rule": "!has(self.placementGroup) || self.placementGroup == '' || \
+                 (has(self.autoscaling) && self.autoscaling ? !has(self.maxSize) || self.maxSize <= 20 \
+                 : !has(self.size) || self.size <= 20)",
+        "message": "a placement group holds at most 20 nodes",
+    },
 ]))]
 pub(crate) struct Spec {
     /// Who makes the machines. The operator leaves a pool without one alone.
     provider: Option<Provider>,
     /// Manage (the default) adds and removes nodes, ScaleUpOnly only adds them, Observe only reports.
     mode: Option<Mode>,
-    /// Retain (the default) lets go of the nodes when the pool is deleted. This version does not act on Delete.
+    /// Retain (the default) lets go of the nodes when the pool is deleted. Delete drains and deletes them.
     deletion_policy: Option<DeletionPolicy>,
     /// The provider's name for the group. Default: the pool's name.
     provider_group: Option<Symbol>,
-    /// The provider's name for the machine type.
+    /// The provider's name for the machine type. A change rolls the pool.
     node_type: Option<Symbol>,
     /// The zone of every node.
     zone: Option<Symbol>,
@@ -54,8 +67,10 @@ pub(crate) struct Spec {
     max_size: Option<u32>,
     /// Whether the size follows the pods. Default: false.
     autoscaling: Option<bool>,
-    /// Whether broken nodes are repaired. Default: false. This version does not act on it.
+    /// Whether broken nodes are repaired. Default: false.
     autohealing: Option<bool>,
+    /// When they are.
+    healing_policy: Option<HealingSpec>,
     /// Under the priority expander, the pool with the highest is tried first. Default: 0.
     priority: Option<i32>,
     /// Kept on every node.
@@ -68,27 +83,32 @@ pub(crate) struct Spec {
     allocatable: Option<BTreeMap<Symbol, Amount>>,
     /// The price of one node for one hour. Default: from the catalogue.
     hourly_price: Option<Money>,
-    /// The Kubernetes version of new nodes.
-    version: Option<String>,
-    /// The system disk of new nodes.
+    /// The Kubernetes version of the nodes. A change rolls the pool.
+    version: Option<Symbol>,
+    /// The system disk of the nodes. A change rolls the pool.
     root_volume: Option<RootVolume>,
-    /// The provider's placement group. This version does not act on it.
+    /// The provider's placement group, or "" for none. A change rolls the pool.
     placement_group: Option<Symbol>,
     /// Settings that only one provider has.
-    /// For virtual: bootTime, startupTime, stock, quota, fault, allocatable, undeclaredTaints.
+    /// For virtual: bootTime, startupTime, stock, quota, fault, allocatable, undeclaredTaints, lacks.
     #[schemars(schema_with = "any_object", default)]
     provider_options: Option<serde_json::Map<String, serde_json::Value>>,
-    /// How nodes are replaced. This version does not act on it.
-    upgrade_policy: Option<UpgradePolicy>,
-    /// How long a deletion that was ordered may wait for pods. At most 1h. This version does not act on it.
+    /// How a roll replaces nodes.
+    upgrade_policy: Option<UpgradeSpec>,
+    /// How long a deletion that was ordered waits for pods before it deletes them, past their
+    /// PodDisruptionBudgets. At most 1h. Default: it never does.
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "duration(self) <= duration('1h')", "message": "must be at most 1h",
     }]))]
     max_termination_grace_period: Option<Span>,
-    /// The age at which a node is replaced. This version does not act on it.
+    /// The age at which a node is replaced.
     max_node_age: Option<Span>,
     /// How many of its nodes may be disrupted at once, where that is stricter than the Autoscaler's budget.
     disruption_budget: Option<IntOrPercent>,
+    /// When planned disruptions may start. The Autoscaler's windows apply too.
+    maintenance_windows: Option<Vec<WindowSpec>>,
+    /// When none may start. The Autoscaler's freezes apply too.
+    freezes: Option<Vec<FreezeSpec>>,
 }
 
 fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
@@ -112,55 +132,17 @@ struct TaintSpec {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct RootVolume {
-    r#type: Option<String>,
+    r#type: Option<Symbol>,
     size: Option<Amount>,
 }
 
-#[derive(Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct UpgradePolicy {
-    max_unavailable: Option<IntOrPercent>,
-    max_surge: Option<IntOrPercent>,
-    on_blocked: Option<OnBlocked>,
-}
-
-#[derive(PartialEq, Deserialize, JsonSchema)]
-enum OnBlocked {
-    Wait,
-    Force,
-}
-
-fn is_label_value(text: &str) -> bool {
-    let ends_well = |end: Option<char>| end.is_none_or(|c| c.is_ascii_alphanumeric());
+fn is_version(text: &str) -> bool {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    let numbers = text.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
     text.len() <= 63
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        && ends_well(text.chars().next())
-        && ends_well(text.chars().next_back())
-}
-
-fn is_domain(text: &str) -> bool {
-    let is_part = |part: &str| {
-        !part.is_empty()
-            && part.trim_matches('-') == part
-            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-    };
-    text.len() <= 253 && text.split('.').all(is_part)
-}
-
-const VALUE_RULE: &str = "write at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
-
-/// Checks the key and value of a label or a taint.
-fn check_pair(key: &str, value: &str) -> Result<(), String> {
-    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
-    if name.is_empty() || !is_label_value(name) || !prefix.is_none_or(is_domain) {
-        return Err(format!(
-            "{key:?} is not a valid key; write a name, with at most one lower-case prefix, like example.com/profile"
-        ));
-    }
-    if key.starts_with(well_known::PREFIX) || key == well_known::HOSTNAME {
-        return Err(format!("{key} is reserved; choose another key"));
-    }
-    if is_label_value(value) { Ok(()) } else { Err(format!("{value:?} is not a valid value; {VALUE_RULE}")) }
+        && !text.contains(char::is_whitespace)
+        && numbers.contains('.')
+        && numbers.split('.').all(is_number)
 }
 
 fn taints(field: &str, listed: Option<Vec<TaintSpec>>, earlier: &[Taint]) -> Result<Vec<Taint>, Problem> {
@@ -194,15 +176,6 @@ impl Spec {
     }
 
     fn cautions(&self, sizing: Sizing) -> Vec<String> {
-        let fields = [
-            ("autohealing", self.autohealing == Some(true)),
-            ("deletionPolicy", self.deletion_policy == Some(DeletionPolicy::Delete)),
-            ("upgradePolicy", self.upgrade_policy.as_ref().is_some_and(|policy| *policy != UpgradePolicy::default())),
-            ("maxTerminationGracePeriod", self.max_termination_grace_period.is_some()),
-            ("maxNodeAge", self.max_node_age.is_some()),
-            ("placementGroup", self.placement_group.is_some()),
-        ];
-        let inactive: Vec<&str> = fields.into_iter().filter(|(_, set)| *set).map(|(field, _)| field).collect();
         let about_size = match sizing {
             Sizing::Fixed if self.autoscaling.is_none() && self.min_size.or(self.max_size).is_some() => {
                 Some("minSize and maxSize have no effect without `autoscaling: true`".into())
@@ -212,14 +185,32 @@ impl Spec {
             }
             _ => None,
         };
-        let about_version =
-            (!inactive.is_empty()).then(|| format!("this version does not act on {}", inactive.join(", ")));
-        about_size.into_iter().chain(about_version).collect()
+        let about_healing = (self.healing_policy.is_some() && self.autohealing.is_none())
+            .then(|| "healingPolicy repairs nothing without `autohealing: true`".into());
+        about_size.into_iter().chain(about_healing).collect()
+    }
+
+    fn check_placement_group(&self, sizing: Sizing) -> Result<(), Problem> {
+        let (field, size) = match sizing {
+            Sizing::Fixed => ("size", self.size.unwrap_or(0)),
+            Sizing::Autoscaled { max, .. } => ("maxSize", max),
+        };
+        let grouped = self.placement_group.as_ref().is_some_and(|group| !group.is_empty());
+        let message = "a placement group holds at most 20 nodes; lower this, or split the pool";
+        ensure(!grouped || size <= Make::PLACEMENT_GROUP_SIZE, field, message)
     }
 
     fn into_model(self, name: &Symbol) -> Result<PoolSpec, Problem> {
         let sizing = self.sizing()?;
         let cautions = self.cautions(sizing);
+        self.check_placement_group(sizing)?;
+        let max_node_age = self.max_node_age.map(|span| span.0);
+        ensure(
+            max_node_age.is_none_or(|age| age >= Duration::from_secs(10)),
+            "maxNodeAge",
+            "write 10s or more, like 720h",
+        )?;
+        ensure(self.version.as_deref().is_none_or(is_version), "version", "write a Kubernetes version, like 1.34.3")?;
         let grace = self.max_termination_grace_period.map_or(Duration::ZERO, |span| span.0);
         ensure(grace <= Duration::from_hours(1), "maxTerminationGracePeriod", "write at most 1h")?;
         for (field, value) in [("nodeType", &self.node_type), ("zone", &self.zone)] {
@@ -252,7 +243,13 @@ impl Spec {
             provider_group: self.provider_group.filter(|group| !group.is_empty()).unwrap_or_else(|| name.clone()),
             provider_options,
             mode: self.mode.unwrap_or_default(),
-            node_type: self.node_type,
+            make: Make {
+                node_type: self.node_type.filter(|name| !name.is_empty()),
+                version: self.version,
+                root_volume_type: root_volume.r#type.filter(|name| !name.is_empty()),
+                root_volume_bytes: root_volume.size.map(|size| size.0.units()),
+                placement_group: self.placement_group,
+            },
             zone: self.zone,
             size: self.size,
             sizing,
@@ -265,23 +262,53 @@ impl Spec {
                 .collect::<BTreeMap<_, _>>()
                 .into(),
             hourly_price: self.hourly_price,
-            version: self.version,
-            root_volume_bytes: root_volume.size.map(|size| size.0.units()),
             priority: self.priority.unwrap_or(0),
             disruption_budget: self.disruption_budget,
+            schedule: schedule(self.maintenance_windows, self.freezes)?,
+            autohealing: self.autohealing == Some(true),
+            healing: self
+                .healing_policy
+                .unwrap_or_default()
+                .into_model()
+                .map_err(|problem| problem.within("healingPolicy"))?,
+            upgrade: self
+                .upgrade_policy
+                .unwrap_or_default()
+                .into_model()
+                .map_err(|problem| problem.within("upgradePolicy"))?,
+            deletes_nodes: self.deletion_policy == Some(DeletionPolicy::Delete),
+            max_termination_grace: self.max_termination_grace_period.map(|span| span.0),
+            max_node_age,
             fingerprint: format!("{fingerprint:016x}"),
             cautions,
         })
     }
 }
 
-pub(crate) fn decode(name: &Symbol, meta: Meta, json: &str) -> Result<Object, Problem> {
+fn controls(metadata: &Metadata) -> PoolControls {
+    let text = |key: &str| metadata.annotation(key).map(str::trim).filter(|text| !text.is_empty());
+    PoolControls {
+        roll_paused: text(well_known::ROLL_PAUSED_ANNOTATION).is_some_and(|value| value != "false"),
+        roll_resumed: text(well_known::ROLL_RESUMED_ANNOTATION).unwrap_or_default().into(),
+        confirmed_size: text(well_known::CONFIRM_SIZE_ANNOTATION).and_then(|size| size.parse().ok()),
+        replaced_by: text(well_known::REPLACED_BY_ANNOTATION).map(Symbol::from),
+    }
+}
+
+pub(crate) fn decode(name: &Symbol, metadata: &Metadata, json: &str) -> Result<Object, Problem> {
     let rule = "write at most 63 lower-case letters, digits, '-' and '.', with a letter or digit at each end";
     ensure(is_label_value(name) && is_domain(name), "metadata.name", rule)?;
     let spec = spec_of::<Spec>(json)?.into_model(name).map_err(|problem| problem.within("spec"))?;
-    Ok(Object::Pool(Box::new(Pool { name: name.clone(), meta, spec: Ok(spec), status: status_of(json) })))
+    let (meta, controls) = (metadata.meta(), controls(metadata));
+    Ok(Object::Pool(Box::new(Pool { name: name.clone(), meta, spec: Ok(spec), controls, status: status_of(json) })))
 }
 
 pub(crate) fn frozen(name: &Symbol, meta: Meta, json: &str, problem: String) -> Object {
-    Object::Pool(Box::new(Pool { name: name.clone(), meta, spec: Err(problem), status: status_of(json) }))
+    Object::Pool(Box::new(Pool {
+        name: name.clone(),
+        meta,
+        spec: Err(problem),
+        controls: PoolControls::default(),
+        status: status_of(json),
+    }))
 }

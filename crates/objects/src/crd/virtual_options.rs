@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use model::{Quantity, Symbol, Taint};
+use model::{Ability, Quantity, Symbol, Taint};
 use serde::Deserialize;
 
 use super::Span;
@@ -28,4 +28,5 @@ pub struct VirtualOptions {
     pub fault: Option<VirtualFault>,
     pub allocatable: BTreeMap<Symbol, Quantity>,
     pub undeclared_taints: Vec<Taint>,
+    pub lacks: Vec<Ability>,
 }

@@ -2,13 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use model::{Meta, Node, Pool, PoolSpec, PoolStatus, Sizing, Snapshot, Symbol, Taint, well_known};
+use model::{Make, Meta, Node, Pool, PoolSpec, PoolStatus, Sizing, Snapshot, Symbol, Taint, well_known};
 
 use crate::{Notes, crd::pool::MAX_SIZE};
 
 /// Taints that describe a passing state rather than the pool.
 fn is_passing(taint: &Taint) -> bool {
-    let prefixes = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", well_known::PREFIX];
+    let prefixes = [
+        "node.kubernetes.io/",
+        "node.cloudprovider.kubernetes.io/",
+        "karpenter.sh/",
+        well_known::RULE_TAINT_PREFIX,
+        well_known::PREFIX,
+    ];
     prefixes.iter().any(|prefix| taint.key.starts_with(prefix))
         || taint.key.ends_with("ClusterAutoscaler")
         || taint.key.contains("-taint.cluster-autoscaler.kubernetes.io/")
@@ -37,7 +43,7 @@ pub(super) fn infer(snapshot: &mut Snapshot, notes: &mut Notes) {
         let name = Symbol::from(parts.join("-"));
         let shared = |taint: &&Taint| !is_passing(taint) && nodes.iter().all(|node| node.taints.contains(taint));
         let spec = PoolSpec {
-            node_type: nodes[0].node_type().cloned(),
+            make: Make { node_type: nodes[0].node_type().cloned(), ..Make::default() },
             zone: key[2].clone(),
             sizing: Sizing::Autoscaled { min: 0, max: MAX_SIZE },
             taints: nodes[0].taints.iter().filter(shared).cloned().collect(),
@@ -48,7 +54,13 @@ pub(super) fn infer(snapshot: &mut Snapshot, notes: &mut Notes) {
             node.labels.insert(well_known::POOL_LABEL, name.clone());
             node.state.iter_mut().for_each(|state| state.fingerprint.clear());
         }
-        let pool = Pool { name: name.clone(), meta: Meta::default(), spec: Ok(spec), status: PoolStatus::default() };
+        let pool = Pool {
+            name: name.clone(),
+            meta: Meta::default(),
+            spec: Ok(spec),
+            controls: Default::default(),
+            status: PoolStatus::default(),
+        };
         snapshot.pools.insert(name, pool);
     }
     if !snapshot.pools.is_empty() {

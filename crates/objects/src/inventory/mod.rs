@@ -6,7 +6,7 @@ mod spelling;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{ClaimState, Controller, Key, Kind, Object, ObjectRef, Snapshot, Symbol, Time, catalogue};
+use model::{ClaimState, Key, Kind, Object, ObjectRef, Snapshot, Symbol, Time, catalogue};
 
 use crate::{
     Document, InputError, Notes,
@@ -129,8 +129,17 @@ impl Inventory {
                 if let Some(known) = self.snapshot.pools.get(&pool.name).filter(|_| pool.meta.uid.is_empty()) {
                     (pool.meta, pool.status) = (known.meta.clone(), known.status.clone());
                     pool.meta.generation += i64::from(pool.spec != known.spec);
+                    if pool.controls == Default::default() {
+                        pool.controls = known.controls.clone();
+                    }
                 }
                 self.snapshot.insert(&id, Object::Pool(pool));
+            }
+            Some(Decoded::Object(Object::Rule(mut rule))) => {
+                if let Some(known) = self.snapshot.rules.get(&rule.name).filter(|_| rule.meta.uid.is_empty()) {
+                    rule.meta = known.meta.clone();
+                }
+                self.snapshot.insert(&id, Object::Rule(rule));
             }
             Some(Decoded::Object(object)) => drop(self.snapshot.insert(&id, object)),
             Some(Decoded::PodManifest(pod)) => drop(self.pods.insert(id.key, pod)),
@@ -167,11 +176,10 @@ impl Inventory {
         }
         for (id, KnownWorkload { workload, .. }) in &self.workloads {
             let object = match id.kind {
-                Kind::Deployment => continue,
                 Kind::DaemonSet => {
                     Object::DaemonSet(self.admission.daemon_shape(&id.key, &workload.spec.template, notes))
                 }
-                kind => Object::Controller(Controller { replicas: workload.replicas(kind) }),
+                kind => Object::Controller(workload.to_model(kind)),
             };
             self.snapshot.insert(id, object);
         }
@@ -188,6 +196,7 @@ impl Inventory {
             }
         }
         note_pools(&snapshot, notes);
+        note_rules(&snapshot, notes);
         if snapshot.pools.is_empty() {
             inferred_pools::infer(&mut snapshot, notes);
         }
@@ -260,6 +269,14 @@ impl Inventory {
     }
 }
 
+fn note_rules(snapshot: &Snapshot, notes: &mut Notes) {
+    for rule in snapshot.rules.values() {
+        for warning in rule.warnings(&snapshot.rules) {
+            notes.warn(format!("NodeReadinessRule/{}: {}", rule.name, warning.message));
+        }
+    }
+}
+
 fn note_pools(snapshot: &Snapshot, notes: &mut Notes) {
     let settings = snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
     if settings.is_some_and(|settings| settings.consolidation) {
@@ -269,7 +286,7 @@ fn note_pools(snapshot: &Snapshot, notes: &mut Notes) {
         let Ok(spec) = &pool.spec else { continue };
         spec.cautions.iter().for_each(|caution| notes.warn(format!("NodePool/{name}: {caution}")));
         let own_types = settings.map_or(&[][..], |settings| &settings.node_types);
-        let unknown = spec.node_type.as_ref().filter(|node_type| catalogue::find(node_type, own_types).is_none());
+        let unknown = spec.make.node_type.as_ref().filter(|node_type| catalogue::find(node_type, own_types).is_none());
         if let Some(node_type) = unknown.filter(|_| spec.allocatable.cpu == 0 && pool.status.learned.is_none()) {
             let fix = match likely(node_type, catalogue::built_in_names()) {
                 Some(meant) => format!("did you mean {meant}?"),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{Key, Kind, ObjectRef, Owner, PodPhase, Symbol};
+use model::{Key, Kind, ObjectRef, Owner, PodPhase, Symbol, well_known::TEMPLATE_HASH};
 
 use super::{Inventory, KnownWorkload};
 use crate::{
@@ -12,7 +12,6 @@ use crate::{
 
 /// Several times what Kubernetes supports.
 const MAX_PODS: usize = 1_000_000;
-const TEMPLATE_HASH: &str = "pod-template-hash";
 
 impl Inventory {
     /// The workload that a user would say a pod belongs to: a Deployment rather than its ReplicaSet.

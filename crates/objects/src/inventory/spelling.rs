@@ -31,7 +31,8 @@ pub(super) fn recognise(document: &Document<'_>, notes: &mut Notes) -> Result<Op
         "write it in plain letters and digits, like Deployment",
     )?;
     let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
-    let ours = likely(group, ["poolwright.dev", "poolwright.io"]).is_some();
+    let is_rule = likely(name, [Kind::NodeReadinessRule.name()]).is_some();
+    let ours = is_rule || likely(group, ["poolwright.dev", "poolwright.io"]).is_some();
     // Custom resources need a dot in their group, and may have any name.
     if ours || !group.contains('.') || group.ends_with(".k8s.io") {
         let candidates = || Kind::ALL.iter().copied().filter(|kind| !ours || kind.is_ours());
@@ -43,7 +44,10 @@ pub(super) fn recognise(document: &Document<'_>, notes: &mut Notes) -> Result<Op
                 return Err(Problem::new("kind", format!("unknown kind {name:?}; did you mean {meant}?")));
             }
             None if ours => {
-                return Err(Problem::new("kind", format!("unknown kind {name:?}; use NodePool or Autoscaler")));
+                return Err(Problem::new(
+                    "kind",
+                    format!("unknown kind {name:?}; use NodePool, Autoscaler or NodeReadinessRule"),
+                ));
             }
             _ => {}
         }

@@ -21,6 +21,7 @@ wire! {
         labels: Labels,
         annotations: BTreeMap<String, Option<String>>,
         owner_references: Vec<OwnerReference>,
+        finalizers: Vec<String>,
     }
     struct OwnerReference {
         api_version: String,
@@ -64,11 +65,16 @@ impl Metadata {
             generation: self.generation,
             created: self.creation_timestamp.unwrap_or_default(),
             deleting: self.deletion_timestamp.is_some(),
+            finalizers: self.finalizers.clone(),
         }
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(|value| value.as_deref().unwrap_or_default())
+    }
+
+    pub fn is_marked(&self, key: &str) -> bool {
+        self.annotation(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
     }
 
     pub fn autoscaler_annotation(&self, name: &str) -> Option<&str> {

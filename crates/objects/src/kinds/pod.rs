@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use model::{Key, PodPhase, PodRole, SafeToEvict, Symbol};
+use model::{Key, PodPhase, PodRole, Release, SafeToEvict, Symbol, Time, well_known};
 
 use super::{
     meta::{Condition, Metadata, condition},
@@ -21,6 +21,7 @@ wire! {
         phase: String,
         conditions: Vec<Condition>,
         nominated_node_name: Symbol,
+        start_time: Option<Time>,
         container_statuses: Vec<ContainerStatus>,
         init_container_statuses: Vec<ContainerStatus>,
     }
@@ -54,6 +55,15 @@ impl Pod {
             "on-completion" => Some(SafeToEvict::OnCompletion),
             // A miscapitalised refusal is still a refusal.
             other => other.trim().eq_ignore_ascii_case("false").then_some(SafeToEvict::No),
+        }
+    }
+
+    /// The annotation is `true`, or a duration that counts from the pod's start.
+    fn undisturbed_until(&self) -> Option<Time> {
+        let duration = model::parse_duration(self.metadata.annotation(well_known::DO_NOT_DISRUPT)?.trim()).ok();
+        match duration.filter(|duration| !duration.is_zero()) {
+            Some(duration) => Some(self.status.start_time.map_or(Time::NEVER, |start| start + duration)),
+            None => self.metadata.is_marked(well_known::DO_NOT_DISRUPT).then_some(Time::NEVER),
         }
     }
 
@@ -103,6 +113,10 @@ impl Pod {
             owner: metadata.owner(),
             safe_to_evict: self.safe_to_evict(),
             local_volume: self.local_volume(),
+            empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
+            undisturbed_until: self.undisturbed_until(),
+            surges: metadata.is_marked(well_known::SURGE_ANNOTATION),
+            released: metadata.annotation(well_known::RELEASED_ANNOTATION).and_then(Release::parse),
             evict_daemon: metadata.autoscaler_annotation("enable-ds-eviction").map(|value| value == "true"),
             scale_up_delay: (metadata.autoscaler_annotation("pod-scale-up-delay"))
                 .and_then(|delay| model::parse_duration(delay).ok())

@@ -26,6 +26,7 @@ wire! {
         observed_generation: i64,
         desired_healthy: i32,
         disruptions_allowed: i32,
+        expected_pods: i32,
     }
     struct LimitRange {
         spec: LimitRangeSpec,
@@ -73,6 +74,7 @@ impl Budget {
             always_allows_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
             desired_healthy: figure(status.desired_healthy),
             disruptions_allowed: figure(allowed),
+            expected_pods: figure(status.expected_pods),
         })
     }
 }

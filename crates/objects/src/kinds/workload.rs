@@ -1,6 +1,6 @@
 //! Deployments, ReplicaSets, ReplicationControllers, StatefulSets, DaemonSets and Jobs.
 
-use model::Kind;
+use model::{Controller, Kind, well_known};
 
 use super::{
     meta::{Condition, Metadata, condition},
@@ -25,6 +25,10 @@ wire! {
         parallelism: Option<u32>,
         completions: Option<u32>,
         suspend: bool,
+        strategy: Strategy,
+    }
+    struct Strategy {
+        r#type: String,
     }
     struct Ordinals {
         start: u32,
@@ -48,6 +52,17 @@ impl Workload {
         }
         let left = spec.completions.map_or(u32::MAX, |completions| completions.saturating_sub(self.status.succeeded));
         spec.parallelism.unwrap_or(1).min(left)
+    }
+
+    pub fn to_model(&self, kind: Kind) -> Controller {
+        let owner = self.metadata.owner().filter(|owner| owner.kind == Some(Kind::Deployment));
+        Controller {
+            replicas: self.replicas(kind),
+            deployment: owner.map(|owner| owner.name),
+            recreates: self.spec.strategy.r#type == "Recreate",
+            surges: self.metadata.is_marked(well_known::SURGE_ANNOTATION),
+            pinned: !self.spec.template.spec.node_name.is_empty(),
+        }
     }
 
     pub fn validate(&self) -> Result<(), Problem> {

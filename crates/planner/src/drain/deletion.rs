@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use model::{Code, Machine, MachineState, NodeCheck, Phase, ProviderFault, Reason, SafeToEvict, Time, well_known};
+use model::{Code, Machine, MachineState, NodeCheck, Phase, PodPhase, ProviderFault, Reason, well_known};
 
-use super::Removal;
-use crate::{Step, draft::Draft, scale_down::blockers};
+use super::Case;
+use crate::{Step, blockers, draft::Draft};
 
 /// How old a read from the API server may be when the machine is deleted on the strength of it.
 const CHECK_LASTS: Duration = Duration::from_secs(10);
 /// How long another controller's delay-deletion annotation is honoured.
 const LONGEST_DELAY: Duration = Duration::from_mins(2);
 
-pub(super) fn advance(removal: &Removal<'_, '_>, draft: &mut Draft) {
-    let Removal { operation, pool, .. } = *removal;
+pub(super) fn advance(case: &Case<'_, '_>, draft: &mut Draft) {
+    let Case { operation, pool, .. } = *case;
     if !operation.is_stored() || pool.view.is_some_and(|view| view.busy) {
         return;
     }
@@ -21,27 +21,30 @@ pub(super) fn advance(removal: &Removal<'_, '_>, draft: &mut Draft) {
         // The call may have gone through, so the node stays out of use for as long as it can.
         if (pool.view.is_some() || pool.hands_off.is_some()) && draft.is_overdue(operation) {
             let reason = Reason::new(Code::ProviderUnavailable, "the provider did not answer");
-            removal.give_back(Phase::Failed, reason, draft);
+            case.give_back(Phase::Failed, reason, draft);
         }
         return;
     };
     match group.machines.iter().find(|machine| Some(&machine.id) == operation.spec.machine.as_ref()) {
-        Some(machine) if machine.state != MachineState::Deleting => delete_machine(removal, machine, draft),
+        Some(machine) if machine.state != MachineState::Deleting => delete_machine(case, machine, draft),
         Some(_) => {
             let reason = Reason::new(Code::MachineDeleting, "the provider is deleting the machine");
             match draft.is_overdue(operation) {
-                true => removal.give_back(Phase::Failed, reason, draft),
+                true => case.give_back(Phase::Failed, reason, draft),
                 false => draft.wait(operation, reason),
             }
         }
-        None => delete_node(removal, draft),
+        None => delete_node(case, draft),
     }
 }
 
-fn delete_node(removal: &Removal<'_, '_>, draft: &mut Draft) {
-    let operation = removal.operation;
-    let Some(node) = removal.member().map(|member| member.node).filter(|node| !node.meta.deleting) else {
-        return draft.end(operation, Phase::Succeeded, Reason::new(Code::Done, "the machine is deleted"), Vec::new());
+fn delete_node(case: &Case<'_, '_>, draft: &mut Draft) {
+    let operation = case.operation;
+    let Some(node) = case.member().map(|member| member.node).filter(|node| !node.meta.deleting) else {
+        return match operation.is_replacement() && !operation.spec.surge {
+            true => case.enter(Phase::Restoring, draft),
+            false => case.succeed("the machine is deleted", draft),
+        };
     };
     // Being absent from one list proves nothing: the deletion must have been seen, or the kubelet have fallen silent.
     if operation.status.code == Code::MachineDeleting || !node.ready {
@@ -49,30 +52,28 @@ fn delete_node(removal: &Removal<'_, '_>, draft: &mut Draft) {
         draft.act(step, Reason::new(operation.spec.cause, "its machine is gone"), Vec::new());
     } else if draft.is_overdue(operation) {
         let reason = Reason::new(Code::NoMachine, "the provider no longer lists its machine, yet it is still Ready");
-        removal.give_back(Phase::Failed, reason, draft);
+        case.give_back(Phase::Failed, reason, draft);
     }
 }
 
-fn delete_machine(removal: &Removal<'_, '_>, machine: &Machine, draft: &mut Draft) {
-    let Removal { fleet, operation, pool, .. } = *removal;
-    if !removal.may_proceed(draft) {
+fn delete_machine(case: &Case<'_, '_>, machine: &Machine, draft: &mut Draft) {
+    let Case { fleet, operation, pool, .. } = *case;
+    if !case.may_proceed(draft) {
         return;
     }
-    let refusal =
-        pool.view.and_then(|view| view.refusal.as_ref()).filter(|(asker, _)| asker.as_ref() == Some(&operation.name));
-    let refusal = refusal.map(|(_, error)| error);
+    let refusal = pool.refusal_of(operation);
     if draft.is_overdue(operation) || refusal.is_some_and(|error| error.fault != ProviderFault::Retry) {
         let reason = refusal.map_or(Reason::new(Code::DrainStalled, "the machine was not deleted in time"), |error| {
             Reason::new(error.fault.code(), &error.message)
         });
-        return removal.give_back(Phase::Failed, reason, draft);
+        return case.give_back(Phase::Failed, reason, draft);
     }
     let claimant = fleet
         .members
         .iter()
         .position(|member| member.node.provider_id.is_some() && member.node.provider_id == machine.provider_id);
-    if claimant.is_some() && claimant != removal.host {
-        return removal.give_back(
+    if claimant.is_some() && claimant != case.host {
+        return case.give_back(
             Phase::Cancelled,
             Reason::new(Code::NodeReplaced, "the machine has registered a new node"),
             draft,
@@ -82,7 +83,7 @@ fn delete_machine(removal: &Removal<'_, '_>, machine: &Machine, draft: &mut Draf
     if pool.ordering().is_some() {
         return;
     }
-    if removal.member().is_some_and(|member| member.node.deletion_delayed)
+    if case.member().is_some_and(|member| member.node.deletion_delayed)
         && !draft.reached(operation.status.since + LONGEST_DELAY)
     {
         return draft.wait(operation, Reason::new(Code::DeletionDelayed, "a delay-deletion annotation asks for time"));
@@ -100,8 +101,8 @@ fn delete_machine(removal: &Removal<'_, '_>, machine: &Machine, draft: &mut Draf
         let Some(check) = fleet.snapshot.checks.get(&operation.name).filter(fresh) else {
             return draft.act(read, cause, Vec::new());
         };
-        if let Some(objection) = objection(removal, check, draft.now) {
-            return removal.give_back(Phase::Cancelled, objection, draft);
+        if let Some(objection) = objection(case, check, draft) {
+            return case.give_back(Phase::Cancelled, objection, draft);
         }
     }
     let (pool, operation, machine) = (pool.name().clone(), operation.name.clone(), machine.id.clone());
@@ -109,16 +110,25 @@ fn delete_machine(removal: &Removal<'_, '_>, machine: &Machine, draft: &mut Draf
 }
 
 /// What the API server knows that the cache did not.
-fn objection(removal: &Removal<'_, '_>, check: &NodeCheck, now: Time) -> Option<Reason> {
-    let protected = |pod: &model::Pod| {
-        pod.safe_to_evict == Some(SafeToEvict::No) && pod.phase != model::PodPhase::Finished && pod.stops_by.is_none()
-    };
-    if let Some(pod) = check.pods.iter().find(|pod| blockers::holds_node(pod, now) || protected(pod)) {
+fn objection(case: &Case<'_, '_>, check: &NodeCheck, draft: &mut Draft) -> Option<Reason> {
+    let (now, is_up) = (draft.now, check.node.as_ref().is_none_or(|node| node.ready));
+    let forced = case.terms.patience.is_some() && case.operation.status.force_at.is_some_and(|time| time <= now);
+    let is_off = !is_up && case.member().is_some_and(|member| member.is_switched_off());
+    let in_the_way = check.pods.iter().filter(|_| !is_off).find(|pod| {
+        let is_running = pod.phase != PodPhase::Finished && pod.stops_by.is_none();
+        // Even after a forced drain, every pod must at least have been told to stop.
+        let holds = blockers::holds_node(pod, now) && (is_running || !forced);
+        holds
+            || (is_running
+                && (is_up || case.terms.motive.is_scale_down())
+                && blockers::protection(pod, draft).is_some())
+    });
+    if let Some(pod) = in_the_way {
         return Some(Reason::new(Code::LateArrival, format!("{} is on the node after all", pod.key)));
     }
     let node = check.node.as_ref()?;
-    if Some(&node.meta.uid) != removal.operation.spec.node_uid.as_ref() || !node.has_taint(well_known::REMOVING_TAINT) {
+    if Some(&node.meta.uid) != case.operation.spec.node_uid.as_ref() || !node.has_taint(well_known::REMOVING_TAINT) {
         return Some(Reason::new(Code::NodeReplaced, "the machine's node is not a tainted one that was drained"));
     }
-    node.scale_down_disabled.then(|| Reason::new(Code::ScaleDownDisabledAnnotation, "it is marked scale-down-disabled"))
+    blockers::marked(node, node.held_until.is_some_and(|until| now < until), case.terms.motive)
 }

@@ -1,42 +1,46 @@
-//! The Draining phase: getting pods and volumes off a node.
+//! The Draining phase: whether to go on, how hard to push, and when to give up.
 
 use std::time::Duration;
 
-use model::{
-    ClaimState, Code, Key, OperationStatus, Phase, Pod, PodRole, Reason, SafeToEvict, Snapshot, Time, counted,
-};
+use model::{Code, Key, Kind, ObjectRef, OperationStatus, Phase, Pod, PodRole, Reason, SafeToEvict, Time};
 use scheduling::HostId;
 
-use super::{Removal, waiting_for_provider};
+use super::{
+    Case,
+    evacuation::{Evacuation, Manner, attached_volumes, stays_to_the_end, waiting_for_volumes},
+};
 use crate::{
-    Notice, Step,
+    Notice, blockers,
     budgets::{Budgets, is_going},
+    disruption::{Disruptor, Intent},
     draft::Draft,
     fleet::Member,
-    scale_down::{self, blockers},
-    world::World,
+    marks,
+    motive::Motive,
 };
+
+/// How long pods that were deleted at the deadline get to stop, and their volumes to detach.
+const AFTER_FORCE: Duration = Duration::from_secs(30);
 
 /// Returns the pods that the drain has yet to evict.
 pub(super) fn advance<'a>(
-    removal: &Removal<'_, 'a>,
+    case: &Case<'_, 'a>,
     host: HostId,
-    world: &mut World<'a>,
-    budgets: &mut Budgets<'a>,
-    destinations: &[HostId],
+    disruptor: &mut Disruptor<'_, 'a>,
     draft: &mut Draft,
 ) -> Vec<&'a Pod> {
-    let Removal { fleet, operation, .. } = *removal;
+    let Case { fleet, operation, terms, .. } = *case;
     let (member, now) = (&fleet.members[host], draft.now);
-    let holding = member.pods.iter().copied().filter(|pod| blockers::holds_node(pod, now));
-    let (stopping, mut to_evict): (Vec<&Pod>, Vec<&Pod>) = holding.partition(|pod| is_going(fleet.snapshot, pod));
+    let mut pods =
+        Evacuation::of(fleet.snapshot, member.pods.iter().copied().filter(|pod| blockers::holds_node(pod, now)));
 
     // What held when the drain began must still hold: pods arrive, and the room for them goes.
-    let moves = |pod: &Pod| blockers::needs_new_place(fleet, pod, now);
-    let stuck =
-        world.relocate(host, moves, destinations, |_| true, scale_down::is_for_cost(operation.spec.cause)).err();
-    if !removal.may_proceed(draft) {
-        return to_evict;
+    let cause = Reason::new(operation.spec.cause, "");
+    let stuck = member
+        .pool
+        .and_then(|pool| disruptor.find_room(&Intent::new(host, pool, operation.spec.r#type, cause), draft).err());
+    if !case.may_proceed(draft) {
+        return pods.running;
     }
     let tainted_at = member
         .node
@@ -45,132 +49,213 @@ pub(super) fn advance<'a>(
         .and_then(|state| state.removing_since)
         .filter(|since| *since >= operation.spec.started);
     let settled_at = tainted_at.map(|since| since + fleet.settings.drain_delay_after_taint);
-    let unmovable = to_evict.iter().find(|pod| {
-        pod.safe_to_evict == Some(SafeToEvict::OnCompletion) || settled_at.is_some_and(|time| pod.created > time)
-    });
-    let objection = blockers::of_node(fleet, budgets, member, draft)
+    let unmovable =
+        pods.running.iter().filter(|_| terms.motive.is_scale_down() && terms.patience.is_none()).find(|pod| {
+            pod.safe_to_evict == Some(SafeToEvict::OnCompletion) || settled_at.is_some_and(|time| pod.created > time)
+        });
+    let objection = blockers::of_node(fleet, &disruptor.budgets, member, terms, draft)
         .or_else(|| {
             unmovable.map(|pod| Reason::new(Code::LateArrival, format!("{} arrived after the drain began", pod.key)))
         })
-        .or_else(|| stuck.map(|stuck| stuck.reason()));
+        .or(stuck);
     if let Some(objection) = objection {
-        removal.give_back(Phase::Cancelled, objection, draft);
+        case.give_back(Phase::Cancelled, objection, draft);
         return Vec::new();
     }
-    let Some(settled_at) = settled_at.filter(|time| draft.reached(*time)) else {
-        if tainted_at.is_none() && draft.is_overdue(operation) {
-            removal.give_back(Phase::Failed, Reason::new(Code::DrainStalled, "the node could not be tainted"), draft);
+    match settled_at {
+        Some(settled_at) if draft.reached(settled_at) => {
+            Drain { case, member, settled_at }.advance(&mut pods, &mut disruptor.budgets, draft);
         }
-        return to_evict;
-    };
-
-    let volumes = attached_volumes(fleet.snapshot, member);
-    let (daemons_stopping, daemons): (Vec<&Pod>, Vec<&Pod>) =
-        daemons_to_stop(removal, member, budgets, settled_at).partition(|pod| is_going(fleet.snapshot, pod));
-    let steps_left = (2 * (to_evict.len() + daemons.len()) + stopping.len() + daemons_stopping.len() + volumes) as u32;
-    let progressed = operation.status.steps_left.is_none_or(|before| steps_left < before);
-    // A pod within its grace period is making progress, however long that is.
-    let grace_ends = stopping.iter().chain(&daemons_stopping).filter_map(|pod| pod.stops_by).max();
-    let stalls_at = |progress: Option<Time>| progress.map(|time| time + fleet.settings.max_drain_stall);
-    let deadline = if progressed { stalls_at(Some(now)) } else { operation.status.deadline }.max(stalls_at(grace_ends));
-    let overdue = deadline.is_none_or(|deadline| draft.reached(deadline));
-    for time in stopping.iter().filter_map(|pod| blockers::given_up_at(pod)) {
-        draft.reached(time);
+        None if draft.is_overdue(operation) => {
+            case.give_back(Phase::Failed, Reason::new(Code::DrainStalled, "the node could not be tainted"), draft);
+        }
+        _ => {}
     }
-
-    let mut refusal = None;
-    let broken_before =
-        Time(operation.spec.started.0.saturating_sub(fleet.settings.max_drain_stall.as_millis() as i64));
-    let evicting = to_evict.len();
-    to_evict.sort_by_key(|pod| pod.shape.priority);
-    to_evict.retain(|pod| match budgets.spend(pod, broken_before) {
-        Ok(()) if !overdue => {
-            evict(removal, pod, draft);
-            false
-        }
-        result => {
-            refusal = refusal.take().or(result.err());
-            true
-        }
-    });
-    let waiting = if evicting + stopping.len() > 0 {
-        let pods = counted(evicting + stopping.len(), "pod");
-        refusal
-            .filter(|_| stopping.is_empty() && to_evict.len() == evicting)
-            .unwrap_or(Reason::new(Code::WaitingForPods, format!("waiting for {pods} to stop")))
-    } else if volumes > 0 {
-        Reason::new(Code::WaitingForVolumes, format!("waiting for {} to detach", counted(volumes, "volume")))
-    } else if !overdue && daemons.len() + daemons_stopping.len() > 0 {
-        // They go last, since the storage driver among them is what unmounts the volumes.
-        daemons.iter().for_each(|pod| evict(removal, pod, draft));
-        Reason::new(Code::WaitingForPods, "waiting for DaemonSet pods to stop")
-    } else {
-        draft.update(
-            operation,
-            draft.status(Phase::Deleting, waiting_for_provider(), Some(now + fleet.settings.max_node_provision_time)),
-            Vec::new(),
-        );
-        return to_evict;
-    };
-    if overdue {
-        removal.give_back(
-            Phase::Failed,
-            Reason::new(Code::DrainStalled, format!("no progress: {}", waiting.message)),
-            draft,
-        );
-    } else {
-        let steps_left = Some(operation.status.steps_left.map_or(steps_left, |before| before.min(steps_left)));
-        let status = OperationStatus {
-            code: waiting.code,
-            message: waiting.message,
-            deadline,
-            steps_left,
-            ..operation.status.clone()
-        };
-        draft.update(operation, status, Vec::new());
-    }
-    to_evict
+    pods.running
 }
 
-fn evict(removal: &Removal<'_, '_>, pod: &Pod, draft: &mut Draft) {
-    let reason = Reason::new(removal.operation.spec.cause, "deleting pod for node scale down");
-    let notice = Notice::new(pod.reference(), &pod.uid, "ScaleDown", &reason);
-    // A grace period of zero would delete the pod without waiting for it to stop.
-    let grace = pod.grace.min(removal.fleet.settings.max_graceful_termination).max(Duration::from_secs(1));
-    draft.act(Step::Evict { pod: pod.key.clone(), uid: pod.uid.clone(), grace }, reason, vec![notice]);
-}
-
-/// DaemonSet pods are stopped on a node that had other pods, so that agents can flush what those left. It is best
-/// effort: one that its controller puts back, or that a budget protects, is left.
-fn daemons_to_stop<'a>(
-    removal: &Removal<'_, 'a>,
-    member: &Member<'a>,
-    budgets: &Budgets<'a>,
+/// A drain whose taint everybody has had time to see.
+struct Drain<'c, 'a> {
+    case: &'c Case<'c, 'a>,
+    member: &'c Member<'a>,
     settled_at: Time,
-) -> impl Iterator<Item = &'a Pod> + use<'a> {
-    let by_default = !removal.operation.spec.pods.is_empty();
-    let chosen = member.pods.iter().copied().filter(|pod| {
-        let stoppable = member.node.ready
-            && pod.created < settled_at.whole_seconds()
-            && (pod.stops_by.is_some() || budgets.blocks(pod).is_none());
-        pod.role == PodRole::Daemon && pod.evict_daemon.unwrap_or(by_default) && stoppable
-    });
-    chosen.collect::<Vec<_>>().into_iter()
 }
 
-/// Volumes that must detach before the machine goes. Those of pods that stay to the end never will.
-fn attached_volumes(snapshot: &Snapshot, member: &Member<'_>) -> usize {
-    let claims = member
-        .pods
-        .iter()
-        .filter(|pod| pod.role != PodRole::Ordinary)
-        .flat_map(|pod| pod.claims.iter().map(|claim| Key::new(&pod.key.namespace, claim)));
-    let staying: Vec<&ClaimState> =
-        claims.filter_map(|claim| snapshot.storage.claims.get(&claim)).map(|claim| &claim.state).collect();
-    let attachments = snapshot.storage.attachments.values().filter(|attachment| attachment.node == member.node.name);
-    attachments
-        .filter(|attachment| {
-            attachment.volume.clone().is_none_or(|volume| !staying.contains(&&ClaimState::Bound(volume)))
+impl<'a> Drain<'_, 'a> {
+    fn advance(&self, pods: &mut Evacuation<'a>, budgets: &mut Budgets<'a>, draft: &mut Draft) {
+        let Case { fleet, operation, terms, .. } = *self.case;
+        let (node, now) = (self.member.node, draft.now);
+        let next = if operation.is_reboot() { Phase::Rebooting } else { Phase::Deleting };
+        // Only the provider can say that nothing runs there. Being unreachable is no proof.
+        if self.member.is_switched_off() && !terms.motive.is_scale_down() {
+            return self.case.enter(next, draft);
+        }
+        let force_at = operation.status.force_at.filter(|_| terms.patience.is_some());
+        if let Some(patience) = terms.patience.filter(|_| force_at.is_none() && !pods.running.is_empty()) {
+            return self.announce(now + patience, draft);
+        }
+        let forced = force_at.is_some_and(|time| draft.reached(time));
+        let waited_out = force_at.is_some_and(|time| forced && (!node.ready || draft.reached(time + AFTER_FORCE)));
+        if waited_out {
+            pods.stopping.clear();
+        }
+        pods.stopping.iter().filter_map(|pod| blockers::given_up_at(pod)).for_each(|time| _ = draft.reached(time));
+
+        // Nothing unmounts a volume on a node that is down. Deleting its machine detaches it.
+        let staying = self.member.pods.iter().copied().filter(|pod| stays_to_the_end(pod));
+        let waits = !waited_out && (node.ready || terms.motive.is_scale_down());
+        let volumes = if waits { attached_volumes(fleet.snapshot, &node.name, staying) } else { 0 };
+        let mut daemons = Evacuation::of(fleet.snapshot, self.daemons_to_stop(budgets).filter(|_| !forced));
+        let missing = self.missing_replicas(budgets);
+        let steps = |pods: &Evacuation<'_>| 2 * pods.running.len() + pods.stopping.len();
+        let steps_left = (steps(pods) + steps(&daemons) + volumes) as u32;
+        let deadline = self.deadline(steps_left, pods.stopping.iter().chain(&daemons.stopping), force_at, now);
+        let overdue = deadline.is_none_or(|deadline| draft.reached(deadline));
+        // A repair has nowhere to go back to. It waits on, and says why.
+        let gives_up = overdue && !(terms.motive == Motive::Repair && operation.is_replacement());
+
+        let grace = |pod: &Pod| match force_at {
+            Some(time) => pod.grace.min(time.since(now)),
+            None if terms.motive.is_scale_down() => pod.grace.min(fleet.settings.max_graceful_termination),
+            None => pod.grace,
+        };
+        let (event, message) = match terms.motive.is_scale_down() {
+            _ if forced => ("ForcedDeletion", "deleting pod: its node's maxTerminationGracePeriod is over"),
+            true => ("ScaleDown", "deleting pod for node scale down"),
+            false => ("Evicted", "its node is being drained"),
+        };
+        let manner = Manner {
+            reason: Reason::new(if forced { Code::Forced } else { operation.spec.cause }, message),
+            event: Some(event),
+            grace: &grace,
+            deletes: forced,
+            broken_before: Some(operation.spec.started - fleet.settings.max_drain_stall),
+        };
+        let actions = draft.plan.actions.len();
+        let objection = |pod: &Pod, draft: &mut Draft| self.objection(pod, force_at.is_some(), draft);
+        let waiting = pods
+            .advance(fleet.snapshot, budgets, &manner, objection, draft)
+            .or_else(|| waiting_for_volumes(volumes))
+            .or(missing.clone())
+            .or_else(|| {
+                // They go last, since the storage driver among them is what unmounts the volumes.
+                daemons.running.drain(..).for_each(|pod| manner.remove(pod, draft));
+                (steps_left > 0 && !overdue)
+                    .then(|| Reason::new(Code::WaitingForPods, "waiting for DaemonSet pods to stop"))
+            });
+        match waiting {
+            None => self.case.enter(next, draft),
+            Some(waiting) if gives_up => {
+                draft.plan.actions.truncate(actions);
+                let stalled = Reason::new(Code::DrainStalled, format!("no progress: {}", waiting.message));
+                self.case.give_back(Phase::Failed, missing.unwrap_or(stalled), draft);
+            }
+            Some(Reason { code, message }) => {
+                if overdue {
+                    let stuck = Reason::new(
+                        code,
+                        format!("its repair waits: {message}. Set maxTerminationGracePeriod to bound that"),
+                    );
+                    draft.plan.notices.push(marks::notice(node, "RepairBlocked", &stuck).warning());
+                }
+                let steps_left = Some(operation.status.steps_left.map_or(steps_left, |before| before.min(steps_left)));
+                draft.update(
+                    operation,
+                    OperationStatus { code, message, deadline, steps_left, force_at, ..operation.status.clone() },
+                    Vec::new(),
+                );
+            }
+        }
+    }
+
+    /// Records the deadline, and tells the node and its pods, before any pod is touched.
+    fn announce(&self, force_at: Time, draft: &mut Draft) {
+        let (operation, node) = (self.case.operation, self.member.node);
+        let message = format!(
+            "pods that are still on node {} at {} are deleted, whatever their PodDisruptionBudgets and grace periods say",
+            node.name,
+            force_at.whole_seconds()
+        );
+        let why = Reason::new(operation.spec.cause, message);
+        let pods = self.member.pods.iter().filter(|pod| !stays_to_the_end(pod));
+        let notices = [marks::notice(node, "DeadlineSet", &why), self.case.pool.notice("DeadlineSet", &why)]
+            .into_iter()
+            .chain(pods.map(|pod| Notice::new(pod.reference(), &pod.uid, "DeadlineSet", &why)));
+        let status = OperationStatus { force_at: Some(force_at), ..operation.status.clone() };
+        draft.update(operation, status, notices.map(Notice::warning).collect());
+    }
+
+    /// Why a pod is not evicted, though it has not stopped the drain: only a deadline takes it.
+    fn objection(&self, pod: &Pod, has_deadline: bool, draft: &mut Draft) -> Option<Reason> {
+        let unfinished = (has_deadline && pod.safe_to_evict == Some(SafeToEvict::OnCompletion))
+            .then(|| Reason::new(Code::WaitingForCompletion, format!("{} has not finished", pod.key)));
+        // It was put straight back, and evicting it again would never end.
+        let returned = (pod.created > self.settled_at && self.member.node.ready)
+            .then(|| Reason::new(Code::LateArrival, format!("{} arrived after the drain began", pod.key)));
+        blockers::protection(pod, draft).or(unfinished).or(returned)
+    }
+
+    /// When to give up unless something moves.
+    fn deadline<'p>(
+        &self,
+        steps_left: u32,
+        stopping: impl Iterator<Item = &'p &'a Pod>,
+        force_at: Option<Time>,
+        now: Time,
+    ) -> Option<Time>
+    where
+        'a: 'p,
+    {
+        let Case { fleet, operation, terms, .. } = *self.case;
+        let progressed = operation.status.steps_left.is_none_or(|before| steps_left < before);
+        // A pod within its grace period is making progress, however long that is, and so are nodes that were bought
+        // for the pods of this drain.
+        let launches = fleet.pools.iter().flat_map(|pool| &pool.launches).filter(|launch| {
+            let began = launch.spec.started.since(self.settled_at);
+            !terms.motive.is_scale_down()
+                && launch.is_open()
+                && launch.spec.cause == Code::PendingPods
+                && began < fleet.settings.max_node_provision_time
+        });
+        let busy_until = stopping
+            .filter_map(|pod| pod.stops_by)
+            .chain(launches.map(|launch| launch.spec.started + fleet.settings.max_node_provision_time));
+        let moves = busy_until.chain(progressed.then_some(now)).chain(force_at.map(|time| time + AFTER_FORCE));
+        moves
+            .max()
+            .map(|time| time + fleet.settings.max_drain_stall)
+            .max(operation.status.deadline.filter(|_| !progressed))
+    }
+
+    /// A roll keeps the machine until the workloads that it moved are back, bar one replica in ten.
+    fn missing_replicas(&self, budgets: &Budgets<'a>) -> Option<Reason> {
+        let snapshot = self.case.fleet.snapshot;
+        self.case.operation.spec.workloads.iter().find_map(|(workload, &before)| {
+            let [kind, namespace, name] = workload.split('/').collect::<Vec<_>>()[..] else { return None };
+            let kind = *Kind::ALL.iter().find(|known| known.name() == kind)?;
+            let id = ObjectRef { kind, key: Key::new(&namespace.into(), &name.into()) };
+            let (wanted, ready) = (before.min(snapshot.controllers.get(&id)?.replicas), budgets.ready(&id));
+            (ready < wanted - wanted / 10).then(|| {
+                Reason::new(
+                    Code::PodsNotReady,
+                    format!("{id} has {ready} Ready pods, and had {before} before the drain"),
+                )
+            })
         })
-        .count()
+    }
+
+    /// DaemonSet pods are stopped on a node that had other pods, so that agents can flush what those left. It is best
+    /// effort: one that its controller puts back, or that a budget protects, is left.
+    fn daemons_to_stop(&self, budgets: &Budgets<'a>) -> impl Iterator<Item = &'a Pod> {
+        let (operation, snapshot) = (self.case.operation, self.case.fleet.snapshot);
+        let stops_any = self.member.node.ready && !operation.is_reboot();
+        self.member.pods.iter().copied().filter(move |pod| {
+            let stoppable = pod.created < self.settled_at.whole_seconds()
+                && (is_going(snapshot, pod) || budgets.blocks(pod).is_none());
+            stops_any
+                && pod.role == PodRole::Daemon
+                && pod.evict_daemon.unwrap_or(!operation.spec.pods.is_empty())
+                && stoppable
+        })
+    }
 }

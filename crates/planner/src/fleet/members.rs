@@ -1,11 +1,12 @@
 //! How each node stands: usable, still arriving, broken or leaving.
 
 use model::{
-    Code, Machine, MachineState, Money, Node, Operation, Pod, PodRole, Reason, Settings, Taint, catalogue, well_known,
+    Code, ConditionStatus, Machine, MachineState, Make, Money, Node, Operation, Phase, Pod, PodRole, Reason, Settings,
+    Taint, Time, catalogue, well_known,
 };
 
 use super::PoolView;
-use crate::draft::Draft;
+use crate::{draft::Draft, motive::Motive, readiness::Verdict};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Standing {
@@ -17,19 +18,31 @@ pub(crate) enum Standing {
     /// It was usable once, or was there before Poolwright.
     Unready,
     Leaving,
+    /// Out of service for a reboot.
+    Resting,
 }
 
 pub(crate) struct Member<'a> {
     pub node: &'a Node,
     pub pool: Option<usize>,
     pub machine: Option<&'a Machine>,
-    pub removal: Option<&'a Operation>,
+    /// The operation that is open on it.
+    pub operation: Option<&'a Operation>,
     /// Those that have not finished.
     pub pods: Vec<&'a Pod>,
     pub standing: Standing,
     pub price: Option<Money>,
     /// A taint that it was born with and that its pool does not declare.
     pub undeclared_taint: Option<&'a Taint>,
+    /// One for each readiness rule that selects it.
+    pub verdicts: Vec<Verdict<'a>>,
+    pub held: bool,
+    pub has_arrived: bool,
+    pub make: Make,
+    /// What is wrong with a node that has arrived, and since when.
+    pub sickness: Option<(Reason, Time)>,
+    /// Why a roll is to replace it.
+    pub drift: Option<Reason>,
 }
 
 /// Taints that Kubernetes and node agents set while a node starts, and that need no declaring.
@@ -50,16 +63,48 @@ impl<'a> Member<'a> {
             node,
             pool: None,
             machine: None,
-            removal: None,
+            operation: None,
             pods: Vec::new(),
             standing,
             price: None,
             undeclared_taint: None,
+            verdicts: Vec::new(),
+            held: false,
+            has_arrived: false,
+            make: Make::default(),
+            sickness: None,
+            drift: None,
         }
     }
 
     pub fn is_arriving(&self) -> bool {
         matches!(self.standing, Standing::Arriving(_))
+    }
+
+    /// Whether it has arrived and nothing is being done to it, so that its pool can count on keeping it.
+    pub fn is_settled(&self) -> bool {
+        matches!(self.standing, Standing::Usable | Standing::Unready) && self.operation.is_none()
+    }
+
+    /// Whether an operation has taken it out of service. It stays in service while its replacement is bought.
+    pub fn is_taken(&self) -> bool {
+        self.operation.is_some_and(|operation| operation.status.phase != Phase::Surging)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.node.is_drained_by_hand()
+            || self.operation.is_some_and(|operation| operation.status.phase == Phase::Draining)
+    }
+
+    /// As opposed to being down because it was taken down.
+    pub fn has_failed(&self) -> bool {
+        self.sickness.is_some()
+            && !self.machine_is_deleting()
+            && self.operation.is_none_or(|operation| Motive::of(operation.spec.cause) == Motive::Repair)
+    }
+
+    pub fn is_switched_off(&self) -> bool {
+        !self.node.ready && self.machine.is_some_and(|machine| machine.state == MachineState::Stopped)
     }
 
     pub fn machine_is_deleting(&self) -> bool {
@@ -70,7 +115,7 @@ impl<'a> Member<'a> {
     pub fn is_of_type(&self, pool: &PoolView<'_>) -> bool {
         self.node
             .node_type()
-            .zip(pool.spec.node_type.as_ref())
+            .zip(pool.spec.make.node_type.as_ref())
             .is_none_or(|(own, wanted)| catalogue::same_type(own, wanted))
     }
 
@@ -78,11 +123,55 @@ impl<'a> Member<'a> {
         let node = self.node;
         let listed = || catalogue::find(node.node_type()?, &settings.node_types)?.hourly_price;
         self.price = pool.filter(|pool| self.is_of_type(pool)).and_then(|pool| pool.template.price).or_else(listed);
-        if self.removal.is_some() || self.machine_is_deleting() || node.meta.deleting {
-            self.standing = Standing::Leaving;
-        } else if let Some(standing) = pool.and_then(|pool| self.arrival(pool, settings, draft)) {
-            self.standing = standing;
+        self.held = node.held_until.is_some_and(|until| until == Time::NEVER || !draft.reached(until));
+        let told =
+            self.machine.map(|machine| &machine.make).or(node.state.as_ref().and_then(|state| state.make.as_ref()));
+        let told = told.cloned().unwrap_or_default();
+        self.make = Make {
+            node_type: node.node_type().cloned().or(told.node_type),
+            version: node.kubelet_version.clone().or(told.version),
+            ..told
+        };
+        match pool.and_then(|pool| self.arrival(pool, settings, draft)) {
+            Some(standing) => self.standing = standing,
+            None => {
+                self.has_arrived = true;
+                self.sickness = self.diagnose(pool);
+                self.drift = pool.filter(|pool| pool.hands_off.is_none()).and_then(|pool| self.compare(pool, draft));
+            }
         }
+        if self.machine_is_deleting() || node.meta.deleting {
+            (self.standing, self.drift) = (Standing::Leaving, None);
+        } else if let Some(operation) = self.operation.filter(|_| self.is_taken()) {
+            self.standing = if operation.is_reboot() { Standing::Resting } else { Standing::Leaving };
+        }
+    }
+
+    fn diagnose(&self, pool: Option<&PoolView<'_>>) -> Option<(Reason, Time)> {
+        let node = self.node;
+        let symptoms = pool.iter().filter(|pool| pool.spec.autohealing).flat_map(|pool| &pool.spec.healing.symptoms);
+        let shown = symptoms.filter_map(|symptom| {
+            let found = node.condition(&symptom.r#type).filter(|found| found.status == symptom.status)?;
+            let is = if found.status == ConditionStatus::True { String::new() } else { format!("={:?}", found.status) };
+            Some((format!("it reports {}{is}", found.kind), found.since))
+        });
+        let unready = (!node.ready).then(|| ("it is not Ready".to_string(), node.ready_changed));
+        let (message, since) = unready.into_iter().chain(shown).min_by_key(|(_, since)| *since)?;
+        Some((Reason::new(Code::Unhealthy, message), since))
+    }
+
+    fn compare(&self, pool: &PoolView<'_>, draft: &mut Draft) -> Option<Reason> {
+        if let Some(successor) = pool.successor() {
+            return Some(Reason::new(Code::PoolReplaced, format!("its pool is replaced by {successor}")));
+        }
+        if let Some(difference) = self.make.difference(&pool.spec.make) {
+            return Some(Reason::new(Code::Outdated, difference));
+        }
+        // A node that was written by hand has no age.
+        let age = pool.spec.max_node_age.filter(|_| self.node.meta.created != Time::default())?;
+        draft.reached(self.node.meta.created + age).then(|| {
+            Reason::new(Code::Expired, format!("it is older than the maxNodeAge of {}", model::format_duration(age)))
+        })
     }
 
     /// `None` once the node has arrived.
@@ -96,12 +185,14 @@ impl<'a> Member<'a> {
         let mut repelling = node.taints.iter().filter(|taint| taint.repels() && !declared(&pool.spec.taints, taint));
         let starting =
             repelling.clone().find(|taint| is_startup_taint(taint) || declared(&pool.spec.startup_taints, taint));
+        let gated = self.verdicts.iter().find(|verdict| verdict.holds_back(node)).map(Verdict::lack);
         let missing = |promised: &model::Resources| {
             let name = promised.extended.iter().map(|(name, _)| name).find(|name| node.allocatable.get(name) == 0);
             name.filter(|_| self.is_of_type(pool)).map(|name| format!("it does not offer {name} yet"))
         };
         let lack = (!node.ready)
             .then(|| "it is not Ready yet".to_string())
+            .or(gated)
             .or_else(|| starting.map(|taint| format!("it still has the taint {taint}")))
             .or_else(|| missing(&pool.template.declared));
         if let Some(lack) = lack {

@@ -2,16 +2,19 @@
 
 mod members;
 mod pools;
+mod size;
 mod template;
 
 use std::collections::BTreeMap;
 
 pub(crate) use members::{Member, Standing};
-use model::{Code, Kind, Machine, Money, Pod, PodPhase, Reason, Resources, Settings, Snapshot, Symbol, well_known};
-pub(crate) use pools::PoolView;
+use model::{
+    Code, Kind, Machine, Money, OperationType, Pod, PodPhase, Reason, Resources, Settings, Snapshot, Symbol, well_known,
+};
+pub(crate) use pools::{PoolView, deletes_nodes};
 use rustc_hash::FxHashMap;
 
-use crate::{Pace, draft::Draft, history::RemovalHistory};
+use crate::{Pace, draft::Draft, history::RemovalHistory, readiness};
 
 /// More than this many nodes, and a third of a zone or of the cluster, failing together have a shared cause.
 const MASS_FAILURE_NODES: usize = 3;
@@ -63,27 +66,43 @@ impl<'a> Fleet<'a> {
                 members[at].pods.push(pod);
             }
         }
-        for removal in snapshot.operations.values().filter(|operation| operation.is_open()) {
-            if let Some(&at) = removal.spec.node.as_ref().and_then(|node| member_index.get(node))
-                && removal.spec.node_uid.as_ref() == Some(&members[at].node.meta.uid)
+        for operation in snapshot.operations.values().filter(|operation| operation.is_open()) {
+            if let Some(&at) = operation.spec.node.as_ref().and_then(|node| member_index.get(node))
+                && operation.spec.node_uid.as_ref() == Some(&members[at].node.meta.uid)
             {
-                members[at].removal = Some(removal);
+                members[at].operation = Some(operation);
             }
         }
         assign(&mut members, &mut pools, pace);
         for member in &mut members {
+            member.verdicts = readiness::judge(snapshot, member.node, draft);
             member.judge(member.pool.map(|pool| &pools[pool]), settings, draft);
         }
         for pool in &mut pools {
             pool.take_stock(snapshot, &members, settings, pace, draft);
         }
         let history = RemovalHistory::of(snapshot, settings, draft.now);
-        let halt = halt(snapshot, settings, &members);
+        let failing = failing_places(&members);
+        let has_failed =
+            |pool: &PoolView<'_>| pool.spec.zone.as_ref().is_some_and(|zone| failing.contains_key(&Some(zone)));
+        // New machines there would probably fail too, so they are the last resort.
+        for pool in pools.iter_mut().filter(|pool| has_failed(pool)) {
+            pool.failures.last = Some(draft.now);
+        }
+        let halt = halt(snapshot, settings).or_else(|| failing.into_values().next_back());
         Self { snapshot, settings, pace, pools, members, member_index, history, halt }
     }
 
+    pub fn pool_index(&self, name: &Symbol) -> Option<usize> {
+        self.pools.binary_search_by(|pool| pool.name().cmp(name)).ok()
+    }
+
     pub fn pool(&self, name: &Symbol) -> Option<&PoolView<'a>> {
-        self.pools.binary_search_by(|pool| pool.name().cmp(name)).ok().map(|at| &self.pools[at])
+        self.pool_index(name).map(|at| &self.pools[at])
+    }
+
+    pub fn members_of<'f>(&'f self, pool: &'f PoolView<'a>) -> impl Iterator<Item = &'f Member<'a>> + Clone {
+        pool.members.iter().map(|&at| &self.members[at])
     }
 
     pub fn pool_of(&self, member: &Member<'a>) -> Option<&PoolView<'a>> {
@@ -96,6 +115,12 @@ impl<'a> Fleet<'a> {
             Some(Err(problem)) => Reason::new(Code::InvalidSpec, format!("pool {name} is frozen: {problem}")),
             _ => Reason::new(Code::PoolDeleted, format!("there is no pool {name}")),
         }
+    }
+
+    /// Why no such operation may go on. Many nodes failing together does not stop the reboot of one that is down.
+    pub fn halt_of(&self, kind: OperationType, member: &Member<'_>) -> Option<Reason> {
+        let is_harmless = kind == OperationType::Reboot && !member.node.ready;
+        self.halt.clone().filter(|halt| !(is_harmless && halt.code == Code::MassFailure))
     }
 
     pub fn is_expendable(&self, pod: &Pod) -> bool {
@@ -152,8 +177,13 @@ pub(crate) fn invalid_settings(snapshot: &Snapshot) -> Option<Reason> {
     Some(Reason::new(Code::InvalidSpec, format!("the Autoscaler is invalid: {problem}")))
 }
 
-fn halt(snapshot: &Snapshot, settings: &Settings, members: &[Member<'_>]) -> Option<Reason> {
-    let paused = || settings.paused.then(|| Reason::new(Code::Paused, "the Autoscaler is paused"));
+fn halt(snapshot: &Snapshot, settings: &Settings) -> Option<Reason> {
+    let stopped = || {
+        let why = snapshot.pauses.values().next()?;
+        let colon = if why.is_empty() { "" } else { ": " };
+        Some(Reason::new(Code::Paused, format!("disruption is paused until `poolwright resume`{colon}{why}")))
+    };
+    let paused = || settings.paused.then(|| Reason::new(Code::Paused, "the Autoscaler is paused")).or_else(stopped);
     let incomplete = || {
         let kind = snapshot.incomplete.first()?;
         Some(Reason::new(Code::IncompleteView, format!("the list of {} may be out of date", kind.plural())))
@@ -164,20 +194,23 @@ fn halt(snapshot: &Snapshot, settings: &Settings, members: &[Member<'_>]) -> Opt
             snapshot.unreadable.iter().find(|(id, (_, node))| id.kind != Kind::Pod || node.is_none())?;
         Some(Reason::new(Code::IncompleteView, format!("{id} could not be read: {problem}")))
     };
-    invalid_settings(snapshot).or_else(paused).or_else(|| mass_failure(members)).or_else(incomplete).or_else(unreadable)
+    invalid_settings(snapshot).or_else(paused).or_else(incomplete).or_else(unreadable)
 }
 
-fn mass_failure(members: &[Member<'_>]) -> Option<Reason> {
+/// The zones in which nodes are failing together. `None` is the whole cluster.
+fn failing_places<'a>(members: &[Member<'a>]) -> BTreeMap<Option<&'a Symbol>, Reason> {
     let mut counts: BTreeMap<Option<&Symbol>, (usize, usize)> = BTreeMap::new();
     for member in members {
         for place in [None].into_iter().chain(member.node.zone().map(Some)) {
             let (failed, all) = counts.entry(place).or_default();
-            *failed += usize::from(member.standing == Standing::Unready);
+            *failed += usize::from(member.has_failed());
             *all += 1;
         }
     }
-    let (place, (failed, all)) =
-        counts.into_iter().find(|(_, (failed, all))| *failed > MASS_FAILURE_NODES && failed * 3 >= *all)?;
-    let place = place.map_or("the cluster".into(), |zone| format!("zone {zone}"));
-    Some(Reason::new(Code::MassFailure, format!("{failed} of {all} nodes in {place} are not Ready")))
+    counts.retain(|_, (failed, all)| *failed > MASS_FAILURE_NODES && *failed * 3 >= *all);
+    let described = counts.into_iter().map(|(zone, (failed, all))| {
+        let place = zone.map_or("the cluster".into(), |zone| format!("zone {zone}"));
+        (zone, Reason::new(Code::MassFailure, format!("{failed} of {all} nodes in {place} are unhealthy")))
+    });
+    described.collect()
 }

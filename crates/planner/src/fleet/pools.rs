@@ -1,8 +1,8 @@
-//! How each pool stands: what it may do, how large it is, and how large it should be.
+//! How each pool stands: what it may do, and how large it is.
 
 use model::{
-    Code, Group, GroupView, HeldSize, Kind, Learned, Machine, MachineState, Mode, ObjectRef, Operation, Phase, Pool,
-    PoolSpec, Reason, Settings, Sizing, Snapshot, Symbol,
+    Ability, Code, Group, GroupView, HeldSize, Kind, Learned, Machine, MachineState, Mode, ObjectRef, Operation, Phase,
+    Pool, PoolSpec, ProviderError, Reason, RollStatus, Settings, Snapshot, Symbol, well_known,
 };
 use rustc_hash::FxHashSet;
 
@@ -10,7 +10,7 @@ use super::{
     Member, Standing,
     template::{self, Template},
 };
-use crate::{Notice, Pace, draft::Draft, history::Failures};
+use crate::{Notice, Pace, draft::Draft, history::Failures, roll};
 
 pub(crate) struct PoolView<'a> {
     pub pool: &'a Pool,
@@ -40,6 +40,18 @@ pub(crate) struct PoolView<'a> {
     pub strays: Vec<&'a Machine>,
     /// `None` until the provider has said whether the group exists.
     pub held: Option<HeldSize>,
+    /// The part of `target` that is above its size for as long as a replacement takes.
+    pub surged: u32,
+    /// The operations whose new machine has yet to be ordered.
+    pub owed: Vec<&'a Symbol>,
+    /// Whether it is to take over from a pool that still has nodes. It needs one node to show that it works.
+    pub is_successor: bool,
+    pub roll: Option<RollStatus>,
+}
+
+/// Whether deleting the pool deletes its nodes.
+pub(crate) fn deletes_nodes(spec: &PoolSpec) -> bool {
+    spec.deletes_nodes && spec.mode == Mode::Manage && spec.provider.is_some()
 }
 
 pub(super) fn list<'a>(snapshot: &'a Snapshot, settings: &Settings, pace: Pace) -> Vec<PoolView<'a>> {
@@ -55,14 +67,16 @@ pub(super) fn list<'a>(snapshot: &'a Snapshot, settings: &Settings, pace: Pace) 
                 Code::DuplicateGroup,
                 format!("pool {} already has the group {}", elder.name, spec.provider_group),
             ))
-        } else if pool.meta.deleting {
+        } else if pool.meta.deleting
+            && !(deletes_nodes(spec) && pool.meta.finalizers.iter().any(|name| name == well_known::POOL_FINALIZER))
+        {
             Some(Reason::new(Code::PoolDeleted, "the pool is being deleted"))
         } else if spec.provider.is_none() && pace == Pace::Live {
             Some(Reason::new(Code::NoProvider, "the pool has no provider; set spec.provider"))
         } else {
             (spec.mode == Mode::Observe).then(|| Reason::new(Code::PoolObserveOnly, "the pool's mode is Observe"))
         };
-        let template = Template::declared(pool, spec, settings);
+        let template = Template::declared(pool, spec, settings, snapshot);
         // A configuration whose reply was lost may have taken effect all the same.
         let is_configured =
             |view: &&GroupView| view.group.as_ref().is_some_and(|group| group.revision == template.group_spec.revision);
@@ -92,6 +106,11 @@ pub(super) fn list<'a>(snapshot: &'a Snapshot, settings: &Settings, pace: Pace) 
             expected: 0,
             strays: Vec::new(),
             held: None,
+            surged: 0,
+            owed: Vec::new(),
+            is_successor: valid()
+                .any(|(old, _)| old.controls.replaced_by.as_ref() == Some(&pool.name) && old.status.nodes > 0),
+            roll: None,
         }
     });
     views.collect()
@@ -110,6 +129,20 @@ impl<'a> PoolView<'a> {
         self.hands_off.as_ref().is_some_and(|reason| reason.code == Code::DuplicateGroup)
     }
 
+    pub fn lacks(&self, ability: Ability) -> bool {
+        self.group.is_some_and(|group| group.lacks.contains(&ability))
+    }
+
+    /// The provider's refusal of the operation's last call.
+    pub fn refusal_of(&self, operation: &Operation) -> Option<&'a ProviderError> {
+        let (asker, error) = self.view?.refusal.as_ref()?;
+        (asker.as_ref() == Some(&operation.name)).then_some(error)
+    }
+
+    pub fn heals(&self) -> bool {
+        self.spec.autohealing && self.hands_off.is_none() && self.spec.mode == Mode::Manage
+    }
+
     pub fn ordering(&self) -> Option<&'a Operation> {
         self.launches.iter().copied().find(|launch| launch.status.phase == Phase::Ordering)
     }
@@ -117,24 +150,6 @@ impl<'a> PoolView<'a> {
     /// The group, if it is known to be as the provider has it now.
     pub fn settled_group(&self) -> Option<&'a Group> {
         self.group.filter(|_| self.view.is_some_and(|view| !view.busy && view.error.is_none()))
-    }
-
-    /// Whether the size that decisions rest on is stored.
-    pub fn size_is_recorded(&self) -> bool {
-        self.held.is_some() && self.held == self.pool.status.held_size
-    }
-
-    /// The fewest and the most nodes that it should have.
-    pub fn bounds(&self) -> (u32, u32) {
-        let held = self.held.as_ref().and_then(|held| held.nodes);
-        match self.spec.sizing {
-            Sizing::Fixed => (held.unwrap_or(self.staying()), held.unwrap_or(self.staying())),
-            Sizing::Autoscaled { min, max } => (held.unwrap_or(0).clamp(min, max), max),
-        }
-    }
-
-    pub fn staying(&self) -> u32 {
-        self.target.saturating_sub(self.leaving)
     }
 
     /// Why none of its nodes may be removed.
@@ -154,7 +169,7 @@ impl<'a> PoolView<'a> {
 
     pub(super) fn take_stock(
         &mut self,
-        snapshot: &Snapshot,
+        snapshot: &'a Snapshot,
         all: &[Member<'a>],
         settings: &Settings,
         pace: Pace,
@@ -162,7 +177,7 @@ impl<'a> PoolView<'a> {
     ) {
         let members: Vec<&Member<'a>> = self.members.iter().map(|&at| &all[at]).collect();
         let is_current = |member: &&Member<'a>| {
-            member.is_of_type(self)
+            member.make.difference(&self.spec.make).is_none()
                 && member.node.allocatable.cpu > 0
                 && member.node.state.as_ref().is_none_or(|state| state.fingerprint == self.spec.fingerprint)
         };
@@ -190,6 +205,8 @@ impl<'a> PoolView<'a> {
             self.without_node = self.without_node.max(to.saturating_sub(members.len() as u32));
         }
         self.held = self.held_size(pace);
+        self.count_replacements(snapshot, settings);
+        self.roll = roll::standing(self, &members, snapshot, draft.now);
     }
 
     fn count_machines(
@@ -201,8 +218,10 @@ impl<'a> PoolView<'a> {
         draft: &mut Draft,
     ) {
         let joined: FxHashSet<&Symbol> = members.iter().filter_map(|member| Some(&member.machine?.id)).collect();
-        let removals =
-            snapshot.operations.values().filter(|removal| removal.is_open() && removal.spec.pool == self.pool.name);
+        let removals = snapshot
+            .operations
+            .values()
+            .filter(|removal| removal.is_open() && !removal.is_reboot() && removal.spec.pool == self.pool.name);
         let being_removed: FxHashSet<&Symbol> = removals.filter_map(|removal| removal.spec.machine.as_ref()).collect();
         self.target = self.ordering().and_then(|launch| launch.spec.to).map_or(group.target, |to| to.max(group.target));
         let mut unfilled = self.target;
@@ -246,28 +265,35 @@ impl<'a> PoolView<'a> {
         self.without_node = self.expected.max(self.pool.status.target.saturating_sub(self.pool.status.nodes));
     }
 
-    fn held_size(&self, pace: Pace) -> Option<HeldSize> {
-        // Whoever had the group meanwhile may have resized it, so it is adopted afresh.
-        if self.hands_off.is_some() {
-            return None;
+    /// Works out which replacements have yet to be ordered, and how far the pool is above its size for the others.
+    fn count_replacements(&mut self, snapshot: &'a Snapshot, settings: &Settings) {
+        let Some(group) = self.group else { return };
+        let paused = settings.paused || !snapshot.pauses.is_empty();
+        let own = snapshot.operations.values().filter(|operation| operation.spec.pool == self.pool.name);
+        for operation in
+            own.filter(|operation| operation.is_open() && operation.is_replacement() && operation.is_stored())
+        {
+            let mut machines = group.machines.iter().filter(|machine| machine.state != MachineState::Deleting);
+            let in_target = machines.any(|machine| Some(&machine.id) == operation.spec.machine.as_ref());
+            let ordered = self.launch_for(operation).is_some();
+            let due = match operation.status.phase {
+                Phase::Surging if paused && !ordered => continue,
+                Phase::Surging => true,
+                _ => !operation.spec.surge && !in_target,
+            };
+            self.surged += u32::from(operation.spec.surge && in_target);
+            if due && !ordered && self.owed.len() < Operation::MAX_REPLACES {
+                self.owed.push(&operation.name);
+            }
         }
-        let (spec, stored) = (self.spec, self.pool.status.held_size.as_ref());
-        let exists = match pace {
-            Pace::Live if self.view.is_none_or(|view| view.error.is_some()) => return stored.cloned(),
-            Pace::Live => self.group.is_some(),
-            Pace::Preview => self.target > 0,
-        };
-        let nodes = match (stored.filter(|stored| stored.group == spec.provider_group), spec.sizing) {
-            (None, Sizing::Fixed) if exists => Some(self.staying()),
-            (None, Sizing::Fixed) => Some(spec.size.unwrap_or(0)),
-            (None, Sizing::Autoscaled { .. }) => spec.size.filter(|size| !exists && *size > 0),
-            (Some(stored), Sizing::Fixed) => {
-                spec.size.filter(|_| spec.size != stored.spec_size).or(stored.nodes).or(Some(self.staying()))
-            }
-            (Some(stored), Sizing::Autoscaled { max, .. }) => {
-                stored.nodes.filter(|first| self.target < max.min(*first))
-            }
-        };
-        Some(HeldSize { group: spec.provider_group.clone(), spec_size: spec.size, nodes })
+    }
+
+    /// The launch that buys an operation's replacement.
+    pub fn launch_for(&self, operation: &Operation) -> Option<&'a Operation> {
+        self.launches.iter().copied().rfind(|launch| {
+            launch.status.phase != Phase::Cancelled
+                && launch.spec.started >= operation.spec.started
+                && launch.spec.replaces.contains(&operation.name)
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use model::{
-    GroupSpec, Labels, Learned, Money, PodRole, Pool, PoolSpec, Resources, Settings, Shape, Snapshot, Symbol,
+    GroupSpec, Labels, Learned, Money, PodRole, Pool, PoolSpec, Resources, Settings, Shape, Snapshot, Symbol, Taint,
     catalogue, well_known,
 };
 use scheduling::Host;
@@ -23,11 +23,27 @@ pub(crate) struct Template {
     pub group_spec: GroupSpec,
 }
 
+/// The taints of the readiness rules that will select a pool's nodes, by the labels that are declared or learned.
+fn gates(pool: &Pool, spec: &PoolSpec, declared: &Labels, snapshot: &Snapshot) -> Vec<Taint> {
+    let learned = pool.status.learned.as_ref().filter(|_| !snapshot.rules.is_empty());
+    let mut labels = learned.map(|learned| learned.labels.clone()).unwrap_or_default();
+    labels.overlay(declared);
+    labels.insert(well_known::HOSTNAME, format!("{}#", pool.name));
+    let mut gates: Vec<Taint> = Vec::new();
+    for rule in snapshot.rules.values().filter_map(|rule| rule.enforced()).filter(|rule| rule.selector.matches(&labels))
+    {
+        if !gates.iter().chain(&spec.taints).chain(&spec.startup_taints).any(|known| known.is(&rule.taint)) {
+            gates.push(rule.taint.clone());
+        }
+    }
+    gates
+}
+
 impl Template {
-    pub fn declared(pool: &Pool, spec: &PoolSpec, settings: &Settings) -> Self {
-        let listed = spec.node_type.as_ref().and_then(|name| catalogue::find(name, &settings.node_types));
+    pub fn declared(pool: &Pool, spec: &PoolSpec, settings: &Settings, snapshot: &Snapshot) -> Self {
+        let listed = spec.make.node_type.as_ref().and_then(|name| catalogue::find(name, &settings.node_types));
         let node_type = listed.unwrap_or_default();
-        let mut declared = node_type.estimated_allocatable(spec.root_volume_bytes);
+        let mut declared = node_type.estimated_allocatable(spec.make.root_volume_bytes);
         let is_exhaustive = declared.cpu > 0;
         declared.pods = catalogue::DEFAULT_POD_SLOTS;
         spec.allocatable.iter().for_each(|(name, amount)| declared.set(name, amount));
@@ -37,7 +53,7 @@ impl Template {
         let mut labels = Labels::default();
         labels.insert(well_known::OS, "linux");
         labels.insert(well_known::ARCH, node_type.architecture.unwrap_or_else(|| "amd64".into()));
-        if let Some(name) = &spec.node_type {
+        if let Some(name) = &spec.make.node_type {
             labels.insert(well_known::INSTANCE_TYPE, name.clone());
         }
         if let Some(zone) = &spec.zone {
@@ -49,9 +65,12 @@ impl Template {
         labels.overlay(&spec.labels);
         labels.insert(well_known::POOL_LABEL, pool.name.clone());
 
+        let gates = gates(pool, spec, &labels, snapshot);
         let contents = (labels.iter().map(|(key, value)| format!("{key}={value}")))
             .chain(spec.taints.iter().map(ToString::to_string))
             .chain(spec.startup_taints.iter().map(|taint| format!("startup {taint}")))
+            .chain(gates.iter().map(|taint| format!("gate {taint}")))
+            .chain(spec.make.placement_group.iter().map(|group| format!("placement {group}")))
             .chain(declared.iter().chain(capacity.iter()).map(|(name, amount)| format!("{name}={amount}")));
         let group_spec = GroupSpec {
             revision: format!("{}-{:016x}", spec.fingerprint, model::stable_hash(contents)),
@@ -60,7 +79,8 @@ impl Template {
             startup_taints: spec.startup_taints.clone(),
             capacity: capacity.clone(),
             allocatable: declared.clone(),
-            version: spec.version.clone(),
+            gates,
+            make: spec.make.clone(),
             options: spec.provider_options.clone(),
         };
         let base = Host {

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, VecDeque};
 use model::{Code, Pod, PodRole, Reason, Resources, Sizing, Symbol, counted, well_known};
 use scheduling::HostId;
 
-use super::blockers;
 use crate::{
-    Pace,
+    blockers,
     budgets::{Budgets, is_going},
     draft::Draft,
     fleet::{Fleet, Member, PoolView, Standing},
+    motive::{Motive, Terms},
 };
 
 pub(super) struct Candidate<'a> {
@@ -24,40 +24,16 @@ pub(super) struct Candidate<'a> {
 }
 
 /// Why a pool of `staying` nodes must shrink, if it must.
-pub(super) fn surplus(fleet: &Fleet<'_>, pool: &PoolView<'_>, staying: u32) -> Option<Reason> {
+pub(crate) fn surplus(fleet: &Fleet<'_>, pool: &PoolView<'_>, staying: u32) -> Option<Reason> {
     let most = pool.bounds().1;
     match pool.spec.sizing {
-        _ if staying <= most => None,
+        _ if staying <= most || pool.is_retiring() || pool.roll_takes_surplus(fleet) => None,
         Sizing::Fixed => Some(Reason::new(Code::AboveSize, format!("the pool is above its size of {most}"))),
         Sizing::Autoscaled { .. } if fleet.settings.scale_down_disabled => None,
         Sizing::Autoscaled { .. } => {
             Some(Reason::new(Code::AboveMaximum, format!("the pool is above its maxSize of {most}")))
         }
     }
-}
-
-/// What keeps a node whatever is on it.
-pub(crate) fn veto(fleet: &Fleet<'_>, member: &Member<'_>) -> Option<Reason> {
-    let node = member.node;
-    let Some(pool) = fleet.pool_of(member) else {
-        let named = node.labels.get(well_known::POOL_LABEL).map(|name| fleet.why_no_pool(name));
-        let message = if node.is_control_plane() { "it is a control-plane node" } else { "it belongs to no pool" };
-        return Some(named.unwrap_or_else(|| Reason::new(Code::NotInAPool, message)));
-    };
-    let own = [
-        (node.scale_down_disabled, Code::ScaleDownDisabledAnnotation, "it is marked scale-down-disabled"),
-        (
-            node.state_unreadable,
-            Code::StateUnreadable,
-            "its poolwright.dev/state annotation cannot be read; remove that, or upgrade",
-        ),
-    ];
-    let own = own.into_iter().find(|(holds, ..)| *holds).map(|(_, code, message)| Reason::new(code, message));
-    let unmatched = || {
-        (fleet.pace == Pace::Live && member.machine.is_none())
-            .then(|| Reason::new(Code::NoMachine, "its providerID matches no machine of the group"))
-    };
-    own.or_else(|| pool.removal_veto(fleet.pace)).or_else(unmatched)
 }
 
 pub(super) fn assess<'a>(
@@ -69,8 +45,12 @@ pub(super) fn assess<'a>(
     let member = &fleet.members[host];
     match &member.standing {
         Standing::Leaving => return Err(Reason::new(Code::Leaving, "it is being removed already")),
+        Standing::Resting => return Err(Reason::new(Code::WaitingForReboot, "it is being rebooted")),
+        _ if member.operation.is_some() || draft.claimed.contains(&member.node.name) => {
+            return Err(Reason::new(Code::Leaving, "it is being replaced"));
+        }
         Standing::Arriving(reason) => return Err(reason.clone()),
-        _ => veto(fleet, member).map_or(Ok(()), Err)?,
+        _ => blockers::veto(fleet, member, Motive::Saving).map_or(Ok(()), Err)?,
     }
     let (at, pool) = member
         .pool
@@ -92,7 +72,7 @@ pub(super) fn assess<'a>(
         return Err(Reason::new(Code::NotReady, "it is not Ready, and pods may still be running on it"));
     }
     let failed_lately = |draft: &mut Draft| fleet.history.recent_failure(&member.machine?.id, draft);
-    let obstacle = blockers::of_node(fleet, budgets, member, draft)
+    let obstacle = blockers::of_node(fleet, budgets, member, Terms::SAVING, draft)
         .or_else(|| pods.iter().find_map(|pod| budgets.blocks(pod).or_else(|| budgets.is_last_ready(pod))))
         .or_else(|| fleet.halt.clone())
         .or_else(|| failed_lately(draft));
@@ -121,6 +101,8 @@ fn saving(
         ))
     } else if settings.scale_down_disabled {
         Err(Reason::new(Code::ScaleDownDisabled, "scaleDownDisabled is on"))
+    } else if member.drift.is_none() && pool.surged > 0 && member.node.unneeded_since().is_none() {
+        Err(Reason::new(Code::NeededForPods, "it may be the replacement of a node that has yet to be drained"))
     } else if member.standing == Standing::Unready {
         Ok(Reason::new(Code::Unready, "it is not Ready, and no pod needs it"))
     } else if utilisation > threshold {
@@ -156,7 +138,15 @@ pub(super) fn in_order<'a>(fleet: &Fleet<'a>, mut candidates: Vec<Candidate<'a>>
     let tier = |candidate: &Candidate<'_>| {
         let member = &fleet.members[candidate.host];
         let waits = candidate.pods.iter().any(|pod| pod.safe_to_evict == Some(model::SafeToEvict::OnCompletion));
-        (waits, member.standing == Standing::Usable, member.node.unneeded_since().is_none(), !candidate.pods.is_empty())
+        // A roll that is stopped keeps its old nodes. Otherwise they go before the new.
+        let is_kept = member.drift.is_some() != fleet.pools[candidate.pool].is_rolling();
+        (
+            waits,
+            member.standing == Standing::Usable,
+            is_kept,
+            member.node.unneeded_since().is_none(),
+            !candidate.pods.is_empty(),
+        )
     };
     candidates.sort_by(|a, b| tier(a).cmp(&tier(b)).then(a.utilisation.total_cmp(&b.utilisation)));
     let count = candidates.len();

@@ -1,35 +1,27 @@
 //! Which nodes to remove, and why the others stay.
 
-mod allowance;
-pub(crate) mod blockers;
 mod candidates;
 mod strays;
 
 use std::collections::BTreeSet;
 
-pub(crate) use allowance::Allowance;
-pub(crate) use candidates::veto;
-use model::{Code, Operation, OperationSpec, OperationType, Phase, Reason, Symbol};
+pub(crate) use candidates::surplus;
+use model::{Code, OperationType, Reason};
 use scheduling::HostId;
 pub(crate) use strays::{timed_out_before, unmatched, was_ordered_by};
 
 use self::candidates::Candidate;
 use crate::{
-    Pace, Removal,
-    budgets::Budgets,
+    Pace, blockers,
+    disruption::{Disruptor, Intent},
     draft::Draft,
-    fleet::{Fleet, Member, PoolView, Standing, Totals},
-    world::World,
+    fleet::{Fleet, Member, Standing, Totals},
+    motive::Motive,
 };
 
 /// Returns the members that are unneeded: their timers run, and new pods avoid them.
-pub(crate) fn plan<'a>(
-    fleet: &Fleet<'a>,
-    world: &mut World<'a>,
-    budgets: &mut Budgets<'a>,
-    allowance: &mut Allowance,
-    draft: &mut Draft,
-) -> BTreeSet<HostId> {
+pub(crate) fn plan(disruptor: &mut Disruptor<'_, '_>, draft: &mut Draft) -> BTreeSet<HostId> {
+    let fleet = disruptor.fleet;
     strays::clean_up(fleet, draft);
     let mut unneeded = BTreeSet::new();
     let mut keep = |draft: &mut Draft, host: HostId, reason: Reason, timer_runs: bool| {
@@ -47,7 +39,7 @@ pub(crate) fn plan<'a>(
 
     let mut candidates = Vec::new();
     for host in 0..fleet.members.len() {
-        match candidates::assess(fleet, budgets, host, draft) {
+        match candidates::assess(fleet, &disruptor.budgets, host, draft) {
             Ok(candidate) => candidates.push(candidate),
             Err(reason) => keep(draft, host, reason, false),
         }
@@ -55,29 +47,32 @@ pub(crate) fn plan<'a>(
     let candidates = candidates::in_order(fleet, candidates);
 
     // Pods move to the nodes least likely to go.
-    let mut closed = vec![false; fleet.members.len()];
-    candidates.iter().for_each(|candidate| closed[candidate.host] = true);
-    let others = world.usable(fleet).into_iter().filter(|&host| !closed[host]);
+    let mut may_go = vec![false; fleet.members.len()];
+    candidates.iter().for_each(|candidate| may_go[candidate.host] = true);
+    let others = disruptor
+        .world
+        .usable(fleet)
+        .into_iter()
+        .filter(|&host| !may_go[host] && fleet.members[host].operation.is_none());
     let last_to_go = candidates
         .iter()
         .rev()
         .map(|candidate| candidate.host)
         .filter(|&host| fleet.members[host].standing == Standing::Usable);
     let destinations: Vec<HostId> = others.chain(last_to_go).collect();
-    closed.fill(false);
-    world.forget_hints();
+    disruptor.world.forget_hints();
 
-    let (mut floors, mut started) = (Floors::new(fleet), Vec::new());
+    let (mut floors, mut started) = (Floors::new(fleet, draft), Vec::new());
     for candidate in candidates {
-        let (host, member, pool) = (candidate.host, &fleet.members[candidate.host], &fleet.pools[candidate.pool]);
+        let (host, member, world) = (candidate.host, &fleet.members[candidate.host], &mut disruptor.world);
         let proof = floors.cause(fleet, &candidate).and_then(|cause| {
             if world.promised[host] {
                 return Err(Reason::new(Code::NeededForPods, "pods that are pending or moving will need it"));
             }
             let now = draft.now;
             let moves = |pod: &model::Pod| blockers::needs_new_place(fleet, pod, now);
-            let moved = world.relocate(host, moves, &destinations, |other| !closed[other], is_for_cost(cause.code));
-            moved.map(|()| cause).map_err(|stuck| stuck.reason())
+            let moved = world.relocate(host, moves, &destinations, is_for_cost(cause.code));
+            moved.map(|_| cause).map_err(|stuck| stuck.reason())
         });
         let cause = match proof {
             Ok(cause) => cause,
@@ -86,15 +81,14 @@ pub(crate) fn plan<'a>(
                 continue;
             }
         };
-        closed[host] = true;
+
         floors.remove(member, candidate.pool);
-        match delay(fleet, budgets, allowance, &candidate, cause.code, draft) {
-            Some(reason) => keep(draft, host, reason, is_for_cost(cause.code)),
+        let (code, intent) = (cause.code, Intent::new(host, candidate.pool, OperationType::Remove, cause));
+        match delay(fleet, &candidate, code, draft).or_else(|| disruptor.delay(&intent, draft)) {
+            Some(reason) => keep(draft, host, reason, is_for_cost(code)),
             None => {
-                started.extend(is_for_cost(cause.code).then_some(host));
-                allowance.take(member, cause.code);
-                candidate.pods.iter().for_each(|pod| budgets.reserve(pod));
-                start_drain(fleet, budgets, pool, &candidate, cause, draft);
+                started.extend(is_for_cost(code).then_some(host));
+                disruptor.start(intent, draft);
             }
         }
     }
@@ -103,33 +97,38 @@ pub(crate) fn plan<'a>(
     unneeded
 }
 
-/// As opposed to a removal that the user ordered, or of a node that never worked.
-pub(crate) fn is_for_cost(cause: Code) -> bool {
-    matches!(cause, Code::Empty | Code::Underutilized | Code::Unready)
+fn is_for_cost(cause: Code) -> bool {
+    Motive::of(cause) == Motive::Saving
 }
 
 /// What is left of each pool and of the cluster as removals are planned.
 struct Floors {
-    staying: Vec<u32>,
+    /// By pool: the nodes that have arrived and stay, and the usable ones among them. No node is removed on the
+    /// strength of one that is worse off.
+    staying: Vec<(u32, u32)>,
     totals: Totals,
 }
 
 impl Floors {
-    fn new(fleet: &Fleet<'_>) -> Self {
-        // Machines that have not joined, and may never, do not count towards a floor.
-        let present = |pool: &PoolView<'_>| {
-            pool.members.iter().filter(|&&at| fleet.members[at].standing != Standing::Leaving).count() as u32
-        };
+    fn new(fleet: &Fleet<'_>, draft: &Draft) -> Self {
+        let is_claimed = |member: &Member<'_>| draft.claimed.contains(&member.node.name);
+        let staying = fleet.pools.iter().map(|pool| {
+            let settled = fleet.members_of(pool).filter(|member| member.is_settled() && !is_claimed(member));
+            let usable = settled.clone().filter(|member| member.standing == Standing::Usable).count() as u32;
+            (pool.staying().min(settled.count() as u32), pool.staying().min(usable))
+        });
         let mut totals = Totals::default();
-        for member in fleet.members.iter().filter(|member| member.standing != Standing::Leaving) {
+        for member in fleet.members.iter().filter(|member| member.standing != Standing::Leaving && !is_claimed(member))
+        {
             totals.add(&member.node.capacity, None, 1);
         }
-        Self { staying: fleet.pools.iter().map(|pool| pool.staying().min(present(pool))).collect(), totals }
+        Self { staying: staying.collect(), totals }
     }
 
     fn cause(&self, fleet: &Fleet<'_>, candidate: &Candidate<'_>) -> Result<Reason, Reason> {
-        let (member, pool, staying) =
-            (&fleet.members[candidate.host], &fleet.pools[candidate.pool], self.staying[candidate.pool]);
+        let (member, pool) = (&fleet.members[candidate.host], &fleet.pools[candidate.pool]);
+        let (settled, usable) = self.staying[candidate.pool];
+        let staying = if member.standing == Standing::Usable { usable } else { settled };
         if let Standing::NeverUsable(reason) = &member.standing {
             return Ok(reason.clone());
         }
@@ -153,20 +152,15 @@ impl Floors {
     }
 
     fn remove(&mut self, member: &Member<'_>, pool: usize) {
-        self.staying[pool] = self.staying[pool].saturating_sub(1);
+        let (settled, usable) = &mut self.staying[pool];
+        *settled = settled.saturating_sub(member.is_settled().into());
+        *usable = usable.saturating_sub((member.standing == Standing::Usable).into());
         self.totals.add(&member.node.capacity, None, -1);
     }
 }
 
 /// Why a node that can go does not go yet.
-fn delay(
-    fleet: &Fleet<'_>,
-    budgets: &Budgets<'_>,
-    allowance: &Allowance,
-    candidate: &Candidate<'_>,
-    cause: Code,
-    draft: &mut Draft,
-) -> Option<Reason> {
+fn delay(fleet: &Fleet<'_>, candidate: &Candidate<'_>, cause: Code, draft: &mut Draft) -> Option<Reason> {
     let (member, settings, history) = (&fleet.members[candidate.host], fleet.settings, &fleet.history);
     if let Some(pod) = candidate.pods.iter().find(|pod| pod.safe_to_evict == Some(model::SafeToEvict::OnCompletion)) {
         return Some(Reason::new(
@@ -201,49 +195,9 @@ fn delay(
             return waiting;
         }
     }
-    let pool = &fleet.pools[candidate.pool];
     // A launch must be failed before the node that failed it goes, or it would count as a success.
+    let mut launches = fleet.pools[candidate.pool].launches.iter();
     let unjudged = cause == Code::NeverUsable
-        && pool
-            .launches
-            .iter()
-            .any(|launch| launch.is_open() && launch.spec.started.whole_seconds() <= member.node.meta.created);
-    let changing = || {
-        (!pool.size_is_recorded() || pool.ordering().is_some() || unjudged)
-            .then(|| Reason::new(Code::WaitingForProvider, "the pool's size is changing"))
-    };
-    changing()
-        .or_else(|| allowance.refusal(member, cause))
-        .or_else(|| candidate.pods.iter().find_map(|pod| budgets.is_spent(pod)))
-}
-
-fn start_drain<'a>(
-    fleet: &Fleet<'a>,
-    budgets: &Budgets<'a>,
-    pool: &PoolView<'a>,
-    candidate: &Candidate<'a>,
-    reason: Reason,
-    draft: &mut Draft,
-) {
-    let member = &fleet.members[candidate.host];
-    let spec = OperationSpec {
-        pods: candidate.pods.iter().take(Operation::MAX_PODS).map(|pod| pod.key.to_string()).collect(),
-        node: Some(member.node.name.clone()),
-        node_uid: Some(member.node.meta.uid.clone()),
-        machine: member.machine.map(|machine| Symbol::clone(&machine.id)),
-        ..draft.spec(OperationType::Remove, pool.pool, &reason)
-    };
-    let deadline = draft.now + fleet.settings.drain_delay_after_taint + fleet.settings.max_drain_stall;
-    let status = draft.status(Phase::Draining, crate::drain::waiting_for_scheduler(), Some(deadline));
-    let event = Reason::new(reason.code, format!("Scale-down: removing node {}: {}", member.node.name, reason.message));
-    let on_pool = pool.notice(if candidate.pods.is_empty() { "ScaleDownEmpty" } else { "ScaleDown" }, &event);
-    draft.start(spec, status, vec![crate::marks::notice(member.node, "ScaleDown", &event), on_pool]);
-    draft.plan.removals.push(Removal {
-        node: member.node.name.clone(),
-        pool: pool.name().clone(),
-        hourly_price: member.price,
-        reason,
-        evictions: candidate.pods.len(),
-        outages: candidate.pods.iter().filter(|pod| budgets.is_singleton(pod)).map(|pod| pod.key.clone()).collect(),
-    });
+        && launches.any(|launch| launch.is_open() && launch.spec.started.whole_seconds() <= member.node.meta.created);
+    unjudged.then(|| Reason::new(Code::WaitingForProvider, "the pool's size is changing"))
 }

@@ -34,8 +34,8 @@ fn is_known_failure(pool: &PoolView<'_>, machine: &Machine) -> bool {
 fn suspect<'f, 'a>(fleet: &'f Fleet<'a>, pool: &PoolView<'a>) -> Option<&'f Member<'a>> {
     let running = pool.strays.iter().filter(|machine| !matches!(machine.state, MachineState::Failed(_)));
     let earliest = running.map(|machine| machine.created).min()?;
-    fleet.members.iter().filter(|member| member.machine.is_none() && member.removal.is_none()).find(
-        |member| match fleet.pool_of(member) {
+    fleet.members.iter().filter(|member| member.machine.is_none() && member.operation.is_none()).find(|member| {
+        match fleet.pool_of(member) {
             Some(own) => own.name() == pool.name(),
             None => {
                 let node = member.node;
@@ -43,8 +43,8 @@ fn suspect<'f, 'a>(fleet: &'f Fleet<'a>, pool: &PoolView<'a>) -> Option<&'f Memb
                     && member.is_of_type(pool)
                     && node.zone().zip(pool.spec.zone.as_ref()).is_none_or(|(own, wanted)| own == wanted)
             }
-        },
-    )
+        }
+    })
 }
 
 /// The strays that no launch accounts for, and why none may be deleted, if that is so.
@@ -113,8 +113,7 @@ pub(super) fn clean_up(fleet: &Fleet<'_>, draft: &mut Draft) {
                     machine: Some(machine.id.clone()),
                     ..draft.spec(OperationType::Remove, pool.pool, &reason)
                 };
-                let status =
-                    draft.status(Phase::Deleting, crate::drain::waiting_for_provider(), Some(draft.now + patience));
+                let status = crate::drain::entering(Phase::Deleting, fleet.settings, draft);
                 draft.start(spec, status, vec![pool.notice("DeleteUnregistered", &reason)]);
             }
         }

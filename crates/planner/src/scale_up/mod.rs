@@ -10,6 +10,7 @@ use model::{Code, Phase, Pod};
 use scheduling::HostId;
 
 use self::packer::{Packer, Rules};
+pub(crate) use self::room::Room;
 use crate::{draft::Draft, fleet::Fleet, world::World};
 
 /// Repacking nearly always settles in two or three rounds. Now and then it alternates between two packings, so the
@@ -46,6 +47,7 @@ pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, draft: &mut Dra
     }
 
     let orders = packer.orders();
+    (world.coming, world.added) = (packer.coming().collect(), packer.room.added.clone());
     for host in packer.hosts_used().filter(|&host| host < fleet.members.len()) {
         world.promised[host] = true;
     }
@@ -58,7 +60,7 @@ pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, draft: &mut Dra
 /// Keeping a node that is being drained to save money beats buying another.
 fn reclaim_draining_nodes(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>) -> Vec<HostId> {
     let for_cost = |host: &HostId| {
-        fleet.members[*host].removal.is_some_and(|removal| {
+        fleet.members[*host].operation.is_some_and(|removal| {
             removal.status.phase == Phase::Draining && matches!(removal.spec.cause, Code::Empty | Code::Underutilized)
         })
     };

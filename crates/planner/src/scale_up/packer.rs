@@ -20,7 +20,7 @@ pub(super) struct Rules {
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
     Ordered,
-    /// It brings the pool up to its size, whether or not a pod needs it.
+    /// It replaces a node or brings the pool up to its size, whether or not a pod needs it.
     Floor,
     Bought,
 }
@@ -140,19 +140,31 @@ impl<'f, 'a> Packer<'f, 'a> {
                 self.coming.push(Coming { host, pool: at, origin: Origin::Ordered });
             }
         }
+        for (pool, view) in self.fleet.pools.iter().enumerate() {
+            for _ in &view.owed {
+                self.add_floor_node(pool);
+            }
+        }
         // In turns, so that a cluster limit is shared out among the pools.
         let mut short: Vec<usize> = (0..self.fleet.pools.len()).collect();
         while !short.is_empty() {
-            short.retain(|&pool| {
-                let grows = self.room.size(pool) < self.fleet.pools[pool].bounds().0 && self.room.can_add(pool);
-                if grows {
-                    let host = self.open(pool);
-                    self.room.add(pool, 1);
-                    self.coming.push(Coming { host, pool, origin: Origin::Floor });
-                }
-                grows
-            });
+            short.retain(|&pool| self.room.size(pool) < self.fleet.pools[pool].bounds().0 && self.add_floor_node(pool));
         }
+    }
+
+    fn add_floor_node(&mut self, pool: usize) -> bool {
+        let grows = self.room.can_add(pool);
+        if grows {
+            let host = self.open(pool);
+            self.room.add(pool, 1);
+            self.coming.push(Coming { host, pool, origin: Origin::Floor });
+        }
+        grows
+    }
+
+    /// Each host that is on its way, and its pool.
+    pub fn coming(&self) -> impl Iterator<Item = (HostId, usize)> {
+        self.coming.iter().map(|coming| (coming.host, coming.pool))
     }
 
     pub fn mark(&self) -> usize {

@@ -1,16 +1,28 @@
 //! How much each pool, and the cluster, may still grow.
 
-use model::{Code, Reason, Sizing};
+use model::{Code, Make, Reason, Sizing, Symbol};
 
 use crate::fleet::{Fleet, Totals, invalid_settings};
 
-pub(super) struct Room<'f, 'a> {
+pub(crate) struct Room<'f, 'a> {
     fleet: &'f Fleet<'a>,
     totals: Totals,
     /// By pool.
     pub added: Vec<u32>,
     /// By pool: why it may not grow at all.
     vetoes: Vec<Option<Reason>>,
+    /// By pool: the machines in its placement group, those of other pools included.
+    grouped: Vec<u32>,
+}
+
+fn machines_in(fleet: &Fleet<'_>, group: &Symbol) -> u32 {
+    let is_in = |make: &Make| make.group() == Some(group);
+    let nodes = fleet.members.iter().filter(|member| match member.make.placement_group {
+        Some(_) => is_in(&member.make),
+        None => fleet.pool_of(member).is_some_and(|pool| is_in(&pool.spec.make)),
+    });
+    let ordered = fleet.pools.iter().filter(|pool| is_in(&pool.spec.make)).map(|pool| pool.without_node);
+    nodes.count() as u32 + ordered.sum::<u32>()
 }
 
 impl<'f, 'a> Room<'f, 'a> {
@@ -21,17 +33,42 @@ impl<'f, 'a> Room<'f, 'a> {
                 .or(pool.outage.clone())
                 .or(pool.failures.backoff.clone())
         });
-        Self { fleet, totals: fleet.totals(), added: vec![0; fleet.pools.len()], vetoes: vetoes.collect() }
+        let grouped =
+            fleet.pools.iter().map(|pool| pool.spec.make.group().map_or(0, |group| machines_in(fleet, group)));
+        Self {
+            fleet,
+            totals: fleet.totals(),
+            added: vec![0; fleet.pools.len()],
+            vetoes: vetoes.collect(),
+            grouped: grouped.collect(),
+        }
+    }
+
+    /// After this many more nodes in each pool.
+    pub fn after(fleet: &'f Fleet<'a>, added: &[u32]) -> Self {
+        let mut room = Self::new(fleet);
+        added.iter().enumerate().for_each(|(pool, count)| room.add(pool, *count as i32));
+        room
     }
 
     pub fn size(&self, pool: usize) -> u32 {
-        self.fleet.pools[pool].target.saturating_add(self.added[pool])
+        let view = &self.fleet.pools[pool];
+        view.target.saturating_add(self.added[pool]).saturating_sub(view.surged)
     }
 
     pub fn add(&mut self, pool: usize, count: i32) {
         let template = &self.fleet.pools[pool].template;
         self.totals.add(&template.capacity, template.price, count);
         self.added[pool] = self.added[pool].saturating_add_signed(count);
+        if let Some(group) = self.fleet.pools[pool].spec.make.group() {
+            let sharing = self
+                .fleet
+                .pools
+                .iter()
+                .zip(&mut self.grouped)
+                .filter(|(other, _)| other.spec.make.group() == Some(group));
+            sharing.for_each(|(_, machines)| *machines = machines.saturating_add_signed(count));
+        }
     }
 
     /// The field of the cluster's limits that one more node would break.
@@ -52,6 +89,12 @@ impl<'f, 'a> Room<'f, 'a> {
         self.vetoes[pool].is_none()
             && self.size(pool) < self.fleet.pools[pool].bounds().1
             && self.broken_limit(pool).is_none()
+            && self.grouped[pool] < Make::PLACEMENT_GROUP_SIZE
+    }
+
+    /// Why the pool could not buy a machine even if it had one less.
+    pub fn veto(&self, pool: usize) -> Option<Reason> {
+        self.vetoes[pool].clone()
     }
 
     pub fn why_not(&self, at: usize) -> Option<Reason> {
@@ -59,22 +102,32 @@ impl<'f, 'a> Room<'f, 'a> {
         let full = || {
             let max = pool.bounds().1;
             (self.size(at) >= max).then(|| match pool.spec.sizing {
+                _ if pool.is_retiring() => Reason::new(Code::PoolAtMaximum, "it is being emptied"),
                 Sizing::Fixed => Reason::new(Code::PoolNotAutoscaled, "its autoscaling is off"),
                 Sizing::Autoscaled { .. } => Reason::new(Code::PoolAtMaximum, format!("at its maxSize of {max}")),
             })
         };
-        let limited = || {
-            self.broken_limit(at).map(|field| match pool.template.price {
-                None if field == "maxHourlyCost" => {
-                    Reason::new(Code::PriceUnknown, "it has no price to check against limits.maxHourlyCost")
-                }
-                _ if !pool.template.is_known() && matches!(field, "maxCpu" | "maxMemory") => Reason::new(
-                    Code::NodeShapeUnknown,
-                    format!("its nodes have no known size to check against limits.{field}"),
-                ),
-                _ => Reason::new(Code::ClusterLimit, format!("another node would exceed limits.{field}")),
-            })
-        };
-        self.vetoes[at].clone().or_else(full).or_else(limited)
+        self.veto(at).or_else(full).or_else(|| self.limit(at))
+    }
+
+    /// The limit, other than the pool's own size, that one more machine would break.
+    pub fn limit(&self, at: usize) -> Option<Reason> {
+        let pool = &self.fleet.pools[at];
+        if let Some(group) = pool.spec.make.group().filter(|_| self.grouped[at] >= Make::PLACEMENT_GROUP_SIZE) {
+            return Some(Reason::new(
+                Code::PlacementGroupFull,
+                format!("the placement group {group} has its 20 machines"),
+            ));
+        }
+        self.broken_limit(at).map(|field| match pool.template.price {
+            None if field == "maxHourlyCost" => {
+                Reason::new(Code::PriceUnknown, "it has no price to check against limits.maxHourlyCost")
+            }
+            _ if !pool.template.is_known() && matches!(field, "maxCpu" | "maxMemory") => Reason::new(
+                Code::NodeShapeUnknown,
+                format!("its nodes have no known size to check against limits.{field}"),
+            ),
+            _ => Reason::new(Code::ClusterLimit, format!("another node would exceed limits.{field}")),
+        })
     }
 }

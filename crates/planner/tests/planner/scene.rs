@@ -19,6 +19,9 @@ pub struct Scene {
     pub bought: Vec<String>,
     pub deleted: Vec<String>,
     pub evicted: Vec<String>,
+    /// Pods deleted past their budgets.
+    pub forced: Vec<String>,
+    pub rebooted: Vec<String>,
     pub notices: Vec<Notice>,
     /// Pods that the API server has and the cache does not.
     pub uncached: Vec<Pod>,
@@ -47,6 +50,8 @@ impl Scene {
             bought,
             deleted,
             evicted,
+            forced: Vec::new(),
+            rebooted: Vec::new(),
             notices,
             uncached,
             uncached_nodes,
@@ -67,6 +72,7 @@ impl Scene {
                 self.snapshot.groups.entry(pool.name.clone()).or_default();
                 if let Some(known) = self.snapshot.pools.get(&pool.name) {
                     (pool.status, pool.meta.generation) = (known.status.clone(), known.meta.generation + 1);
+                    pool.meta.finalizers.clone_from(&known.meta.finalizers);
                 }
             }
             self.snapshot.insert(&id, decoded);
@@ -81,8 +87,11 @@ impl Scene {
     fn make_machine(&mut self, pool: &str, created: Time) -> Symbol {
         let id = Symbol::from(format!("{pool}-{}", self.bought.iter().filter(|made| *made == pool).count() + 1));
         self.bought.push(pool.into());
+        let make = self.snapshot.pools[&pool.into()].spec.clone().unwrap().make;
         let group = self.group(pool);
         group.machines.push(Machine {
+            make,
+            last_reboot: None,
             id: id.clone(),
             provider_id: ProviderId::normalise(&id),
             state: MachineState::Running,
@@ -147,7 +156,7 @@ impl Scene {
                     self.register(
                         &machine.id,
                         spec.labels,
-                        [spec.taints, spec.startup_taints].concat(),
+                        [spec.taints, spec.startup_taints, spec.gates].concat(),
                         spec.allocatable,
                         self.now,
                     );
@@ -239,7 +248,7 @@ impl Scene {
         self
     }
 
-    fn perform(&mut self, step: Step) {
+    pub fn perform(&mut self, step: Step) {
         let snapshot = &mut self.snapshot;
         match step {
             Step::StartOperation(mut operation) => {
@@ -250,18 +259,28 @@ impl Scene {
             Step::ForgetOperation { name, .. } => drop(snapshot.operations.remove(&name)),
             Step::WritePoolStatus { pool, status, .. } => snapshot.pools.get_mut(&pool).unwrap().status = *status,
             Step::WriteAutoscalerStatus { status, .. } => snapshot.autoscaler.as_mut().unwrap().status = status,
-            Step::PatchNode(patch) => {
-                let node = self.node(&patch.node);
-                for (key, value) in patch.labels {
-                    node.labels.retain(|known, _| *known != key);
-                    value.into_iter().for_each(|value| node.labels.insert(key.clone(), value));
-                }
-                node.taints = patch.taints.unwrap_or(node.taints.clone());
-                node.state = Some(patch.state);
-            }
+            Step::PatchNode(patch) => patch.apply(self.node(&patch.node)),
             Step::Evict { pod, grace, .. } => {
                 snapshot.pods.get_mut(&pod).unwrap().stops_by = Some(self.now + grace);
                 self.evicted.push(pod.name.to_string());
+            }
+            Step::DeletePod { pod, grace, .. } => {
+                snapshot.pods.get_mut(&pod).unwrap().stops_by = Some(self.now + grace);
+                self.forced.push(pod.name.to_string());
+            }
+            Step::ReleasePod { pod, release, .. } => snapshot.pods.get_mut(&pod).unwrap().released = Some(release),
+            Step::RestorePod { pod, .. } => snapshot.pods.get_mut(&pod).unwrap().released = None,
+            Step::WriteRuleStatus { rule, status, .. } => snapshot.rules.get_mut(&rule).unwrap().status = *status,
+            Step::SetFinalizers { object, meta, finalizers } => match object.kind {
+                _ if meta.deleting && finalizers.is_empty() => drop(snapshot.remove(&object)),
+                Kind::NodePool => snapshot.pools.get_mut(&object.key.name).unwrap().meta.finalizers = finalizers,
+                _ => snapshot.rules.get_mut(&object.key.name).unwrap().meta.finalizers = finalizers,
+            },
+            Step::ReadEvents { operation, .. } => drop(snapshot.events.insert(operation, Vec::new())),
+            Step::RebootMachine { pool, machine, token, .. } => {
+                self.group(&pool).machines.iter_mut().find(|known| known.id == machine).unwrap().last_reboot =
+                    Some(token);
+                self.rebooted.push(machine.to_string());
             }
             Step::CheckMachine { operation, provider_id } => {
                 let node =

@@ -66,7 +66,7 @@ pub fn run(input: &Input) -> Result<()> {
     input::report(&notes);
     let (pools, new_nodes): (Vec<_>, Vec<_>) = planner::new_nodes(&snapshot, super::now()).into_iter().unzip();
     let verdicts = scheduling::judge(&snapshot, &new_nodes);
-    if input.output == Format::Json {
+    if input.source.output == Format::Json {
         let pods = verdicts.iter().map(|(pod, verdict)| entry(pod, verdict, &pools)).collect();
         return terminal::print_json(&Document { pods, input: &notes });
     }

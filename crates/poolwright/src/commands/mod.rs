@@ -1,11 +1,20 @@
 //! One module for each command.
 
+pub mod drain;
 pub mod fit;
+pub mod node;
+pub mod pause;
 pub mod plan;
+pub mod pool;
+pub mod report_condition;
 pub mod run;
 pub mod sandbox;
 
-use std::{io::IsTerminal, time::SystemTime};
+use std::{
+    io::IsTerminal,
+    net::SocketAddr,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::Result;
 use tracing::Level;
@@ -21,6 +30,68 @@ pub fn runtime() -> Result<tokio::runtime::Runtime> {
 
 fn now() -> model::Time {
     SystemTime::now().into()
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let full = match text.split_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.into(),
+    };
+    full.parse().map_err(|_| "write an IP address and a port, like 127.0.0.1:8085")
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(model::parse_duration(text)?).filter(|duration| !duration.is_zero()).ok_or("write more than 0".into())
+}
+
+/// kubectl writes `node/NAME`, and takes it too.
+fn node_name(text: &str) -> Result<String, std::convert::Infallible> {
+    Ok(["node/", "nodes/", "Node/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text).into())
+}
+
+fn until_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
+    runtime()?.block_on(async {
+        tokio::select! {
+            result = work => result,
+            result = interrupted() => result,
+        }
+    })
+}
+
+/// Shows each new line that `look` gives until it says that the work is over. The work is the operator's, so neither
+/// Ctrl-C nor the timeout stops it.
+async fn follow(timeout: Option<Duration>, mut look: impl AsyncFnMut() -> Result<(String, bool)>) -> Result<()> {
+    let watch = async {
+        let mut shown = String::new();
+        loop {
+            let (line, is_over) = look().await?;
+            if is_over {
+                return crate::terminal::say(&line);
+            }
+            if line != shown {
+                crate::terminal::note(&line);
+                shown = line;
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    };
+    let why = tokio::select! {
+        result = watch => return result,
+        why = given_up(timeout) => why,
+    };
+    Err(crate::blocked(format!("{why}; the operator carries on")))
+}
+
+/// Ends at the timeout or on Ctrl-C, and says which.
+async fn given_up(timeout: Option<Duration>) -> String {
+    let Some(timeout) = timeout.filter(|timeout| !timeout.is_zero()) else {
+        return interrupted().await.map_or_else(|error| error.to_string(), |()| "interrupted".into());
+    };
+    match tokio::time::timeout(timeout, interrupted()).await {
+        Ok(_) => "interrupted".into(),
+        Err(_) => format!("timed out after {}", model::format_duration(timeout)),
+    }
 }
 
 fn start_logging(verbose: bool) {

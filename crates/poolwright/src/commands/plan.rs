@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Instant};
 use anyhow::{Result, anyhow};
 use model::{Code, Money, Reason, Snapshot, Symbol, catalogue, counted, some_of};
 use objects::Notes;
-use planner::{Pace, Plan, Step};
+use planner::{Pace, Plan, Removal, Step};
 use serde_json::{Value, json};
 
 use crate::{
@@ -30,7 +30,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Finding {
-    /// A node is removed, or gets a NoExecute taint
+    /// A node is removed, replaced or rebooted, or gets a NoExecute taint
     Disruption,
     /// A pending pod stays without a node
     Unplaceable,
@@ -43,7 +43,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let millis = started.elapsed().as_secs_f64() * 1000.0;
     note_catalogue(&snapshot, &mut notes);
     input::report(&notes);
-    match arguments.input.output {
+    match arguments.input.source.output {
         Format::Text => page(&plan).print()?,
         Format::Json => terminal::print_json(&document(&plan, &notes, millis))?,
     }
@@ -69,14 +69,14 @@ fn disrupted<'a>(plan: &'a Plan, snapshot: &'a Snapshot) -> impl Iterator<Item =
             patch.taints.iter().flatten().filter(|taint| !snapshot.nodes[&patch.node].taints.contains(taint));
         added.any(|taint| taint.effect == model::Effect::NoExecute).then_some(&patch.node)
     });
-    plan.removals.iter().map(|removal| &removal.node).chain(tainted)
+    plan.removals.iter().chain(&plan.replacements).chain(&plan.reboots).map(|removal| &removal.node).chain(tainted)
 }
 
 fn note_catalogue(snapshot: &Snapshot, notes: &mut Notes) {
     let settings = snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
     let own_types = settings.map_or(&[][..], |settings| &settings.node_types);
     for (pool, spec) in snapshot.pools.values().filter_map(|pool| Some((pool, pool.spec.as_ref().ok()?))) {
-        let Some(name) = spec.node_type.as_ref().filter(|name| catalogue::find(name, own_types).is_some()) else {
+        let Some(name) = spec.make.node_type.as_ref().filter(|name| catalogue::find(name, own_types).is_some()) else {
             continue;
         };
         let own_price = own_types.iter().any(|own| catalogue::same_type(&own.name, name) && own.hourly_price.is_some());
@@ -98,13 +98,18 @@ fn document(plan: &Plan, notes: &Notes, millis: f64) -> Value {
             "hourlyPrice": price(launch.hourly_price), "code": launch.reason.code, "message": launch.reason.message,
         })
     });
-    let remove = plan.removals.iter().map(|removal| {
+    let disruption = |removal: &Removal| {
         json!({
             "node": removal.node, "pool": removal.pool, "hourlyPrice": price(removal.hourly_price),
             "evictions": removal.evictions,
             "outages": removal.outages.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "code": removal.reason.code, "message": removal.reason.message,
         })
+    };
+    let dry_runs = plan.gauges.rules.iter().filter_map(|tally| {
+        let mut results = json!(tally.dry_run.as_ref()?);
+        results["rule"] = json!(tally.rule);
+        Some(results)
     });
     let actions = plan.actions.iter().map(|action| {
         let (name, object, what) = operator::describe(&action.step);
@@ -125,7 +130,10 @@ fn document(plan: &Plan, notes: &Notes, millis: f64) -> Value {
     let cost = &plan.cost;
     json!({
         "scaleUp": scale_up.collect::<Vec<_>>(),
-        "remove": remove.collect::<Vec<_>>(),
+        "remove": Value::from_iter(plan.removals.iter().map(disruption)),
+        "replace": Value::from_iter(plan.replacements.iter().map(disruption)),
+        "reboot": Value::from_iter(plan.reboots.iter().map(disruption)),
+        "dryRunRules": Value::from_iter(dry_runs),
         "actions": actions.collect::<Vec<_>>(),
         "keep": keep.collect::<Vec<_>>(),
         "unplaceable": unplaceable.collect::<Vec<_>>(),
@@ -161,18 +169,19 @@ fn page(plan: &Plan) -> Page {
     let (leaving, kept): (Vec<_>, Vec<_>) = plan.kept.iter().partition(|(_, reason)| reason.code == Code::Leaving);
     if !leaving.is_empty() {
         let nodes: Vec<_> = leaving.iter().map(|(node, _)| node).collect();
-        page.heading(&format!("Being removed already: {}", some_of(&nodes, 5)));
-    } else if plan.launches.is_empty() && plan.removals.is_empty() {
+        page.heading(&format!("Being removed or replaced already: {}", some_of(&nodes, 5)));
+    } else if plan.launches.is_empty() && plan.removals.is_empty() && plan.replacements.is_empty() {
         page.heading("No node would be added or removed.");
     }
     if !plan.launches.is_empty() {
         launches(&mut page, plan);
     }
-    if !plan.removals.is_empty() {
-        page.heading(&format!("Remove {}", counted(plan.removals.len(), "node")));
+    let disruptions = [("Remove", &plan.removals), ("Replace", &plan.replacements), ("Reboot", &plan.reboots)];
+    for (verb, nodes) in disruptions.into_iter().filter(|(_, nodes)| !nodes.is_empty()) {
+        page.heading(&format!("{verb} {}", counted(nodes.len(), "node")));
         entries(
             &mut page,
-            plan.removals.iter().map(|removal| {
+            nodes.iter().map(|removal| {
                 let outage = if removal.outages.is_empty() {
                     String::new()
                 } else {
@@ -190,6 +199,13 @@ fn page(plan: &Plan) -> Page {
         let mut alike: BTreeMap<&str, Vec<&Symbol>> = BTreeMap::new();
         updates.iter().for_each(|(patch, action)| alike.entry(&action.reason.message).or_default().push(&patch.node));
         entries(&mut page, alike.into_iter().map(|(change, nodes)| (some_of(&nodes, 3), change.into())));
+    }
+    for (rule, results) in plan.gauges.rules.iter().filter_map(|tally| Some((&tally.rule, tally.dry_run.as_ref()?))) {
+        page.heading(&format!(
+            "Rule {rule} is a dry run, and selects {}",
+            counted(results.affected_nodes as usize, "node")
+        ));
+        page.paragraph(2, &results.summary);
     }
     if !kept.is_empty() {
         page.heading(&format!("Keep {}", counted(kept.len(), "node")));

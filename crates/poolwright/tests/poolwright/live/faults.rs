@@ -94,7 +94,8 @@ async fn a_lost_api_server_shows_in_readiness_and_the_operator_carries_on_afterw
     cluster.apply([pool("p", json!({})), settings(json!({})), deployment("web", 1, json!({"cpu": 3}))]).await;
     cluster.start_operator(&["--listen", "127.0.0.1:0"]);
     cluster.serving(1).await;
-    let address = cluster.log().split("serving health on ").nth(1).unwrap().lines().next().unwrap().to_string();
+    let address =
+        cluster.log().split("serving health and metrics on ").nth(1).unwrap().lines().next().unwrap().to_string();
     let http = providers::http_client().no_proxy().build().unwrap();
     let status = async |path: &str| http.get(format!("{address}/{path}")).send().await.unwrap().status().as_u16();
     assert_eq!((status("healthz").await, status("readyz").await), (200, 200));

@@ -140,7 +140,9 @@ async fn ask_the_scheduler(control_plane: &ControlPlane) -> Feasible {
 async fn compare(seed: u64) -> (usize, usize, BTreeSet<String>) {
     let controllers = "serviceaccount-controller,persistentvolume-binder-controller,ephemeral-volume-controller";
     let control_plane =
-        ControlPlane::start(&Options { without_scheduler: true, controllers: Some(controllers.into()) }).await.unwrap();
+        ControlPlane::start(&Options { without_scheduler: true, controllers: Some(controllers.into()), bridge: None })
+            .await
+            .unwrap();
     let (client, cluster) = (control_plane.client(), generator::generate(seed));
     populate(&client, &cluster).await;
     let truth = ask_the_scheduler(&control_plane).await;

@@ -1,17 +1,28 @@
 //! The labels, taints and state that each node should carry. They follow from its pool and the open operations,
 //! so a mark whose cause is gone is removed, whoever crashed when. Only marks that Poolwright made are touched.
 
+mod gates;
+
 use std::collections::BTreeSet;
 
-use model::{Birthmarks, Code, Effect, Kind, Labels, Node, NodeState, ObjectRef, PodRole, Reason, Taint, well_known};
+pub(crate) use gates::Gating;
+use model::{
+    Activity, Birthmarks, Code, Effect, Kind, Labels, Make, Node, NodeState, ObjectRef, Phase, PodRole, Reason,
+    Request, Taint, well_known,
+};
 use scheduling::HostId;
 
 use crate::{
     NodePatch, Notice, Pace, Step,
+    allowance::{Allowance, Use},
+    blockers,
     draft::Draft,
-    fleet::{Fleet, Member, PoolView, Standing},
-    scale_down::Allowance,
+    fleet::{Fleet, Member, PoolView},
+    heal,
+    motive::Motive,
 };
+
+const OUR_TAINTS: [&str; 3] = [well_known::REMOVING_TAINT, well_known::UNNEEDED_TAINT, well_known::OUTDATED_TAINT];
 
 pub(crate) fn removing_taint() -> Taint {
     Taint::new(well_known::REMOVING_TAINT, "", Effect::NoSchedule)
@@ -47,6 +58,9 @@ pub(crate) fn birthmarks(fleet: &Fleet<'_>, pool: &PoolView<'_>) -> Birthmarks {
     let labels: Vec<_> =
         pool.spec.labels.iter().map(|(key, _)| key.clone()).filter(|key| !marks.labels.contains(key)).collect();
     let taints: Vec<_> = pool.spec.taints.iter().map(Taint::id).filter(|id| !marks.taints.contains(id)).collect();
+    let gates: Vec<_> =
+        pool.template.group_spec.gates.iter().map(Taint::id).filter(|id| !marks.gates.contains(id)).collect();
+    marks.gates.extend(gates);
     marks.labels.extend(labels);
     marks.taints.extend(taints);
     marks
@@ -66,23 +80,45 @@ pub(crate) fn is_evicting_by_taint(member: &Member<'_>) -> bool {
     })
 }
 
+/// A NoExecute taint evicts past every PDB, so it goes on only as fast as the budget allows.
+fn pace_eviction(fleet: &Fleet<'_>, host: HostId, allowance: &mut Allowance, draft: &mut Draft) -> Result<(), Reason> {
+    let member = &fleet.members[host];
+    let hold = blockers::marked(member.node, member.held, Motive::Repair).filter(|reason| reason.code == Code::Held);
+    hold.map_or(Ok(()), Err)?;
+    if fleet.pace == Pace::Live {
+        let refusal = fleet
+            .halt
+            .clone()
+            .or_else(|| allowance.refusal(fleet, host, Some(Use::Planned), Some(Activity::Taint), draft));
+        refusal.map_or(Ok(()), Err)?;
+        allowance.take(fleet, host, Some(Use::Planned));
+    }
+    Ok(())
+}
+
 struct Marks {
     labels: Labels,
     taints: Vec<Taint>,
     state: NodeState,
+    patch: NodePatch,
 }
 
-pub(crate) fn reconcile(fleet: &Fleet<'_>, unneeded: &BTreeSet<HostId>, allowance: &mut Allowance, draft: &mut Draft) {
-    for (host, member) in fleet.members.iter().enumerate().filter(|(_, member)| !member.node.state_unreadable) {
+pub(crate) fn reconcile(
+    fleet: &Fleet<'_>,
+    unneeded: &BTreeSet<HostId>,
+    allowance: &mut Allowance,
+    draft: &mut Draft,
+) -> Gating {
+    let mut gating = Gating::new(fleet);
+    for (host, member) in fleet.members.iter().enumerate() {
         let node = member.node;
         let pool = fleet.pool_of(member).filter(|pool| pool.hands_off.is_none());
-        let is_ours =
-            |taint: &Taint| taint.key == well_known::REMOVING_TAINT || taint.key == well_known::UNNEEDED_TAINT;
-        if pool.is_none() && node.state.is_none() && !node.taints.iter().any(is_ours) {
-            continue;
-        }
+        let has_our_taint = OUR_TAINTS.iter().any(|key| node.has_taint(key));
         // A preview leaves a removal's marks to the removal.
-        if fleet.pace == Pace::Preview && node.has_taint(well_known::REMOVING_TAINT) {
+        let is_managed = (pool.is_some() || node.state.is_some() || has_our_taint)
+            && !node.state_unreadable
+            && !(fleet.pace == Pace::Preview && node.has_taint(well_known::REMOVING_TAINT));
+        if !is_managed && member.verdicts.is_empty() && node.gates.is_empty() {
             continue;
         }
         let state = node.state.clone().unwrap_or_else(|| NodeState {
@@ -90,22 +126,32 @@ pub(crate) fn reconcile(fleet: &Fleet<'_>, unneeded: &BTreeSet<HostId>, allowanc
             fingerprint: pool.map(|pool| pool.spec.fingerprint.clone()).unwrap_or_default(),
             ..NodeState::default()
         });
-        let mut marks = Marks { labels: node.labels.clone(), taints: node.taints.clone(), state };
-        if let Some(pool) = pool {
-            marks.follow_pool(fleet, member, pool, allowance);
+        let mut marks =
+            Marks { labels: node.labels.clone(), taints: node.taints.clone(), state, patch: NodePatch::of(node) };
+        if let Some(pool) = pool.filter(|_| is_managed) {
+            marks.follow_pool(fleet, host, pool, allowance, draft);
         }
-        if fleet.pace == Pace::Live {
+        if is_managed && fleet.pace == Pace::Live {
             // Until the provider has spoken, a machine that is being deleted looks like any other.
             let in_doubt = node.has_taint(well_known::REMOVING_TAINT) && pool.is_some_and(|pool| pool.view.is_none());
-            let removing =
-                member.removal.is_some_and(|removal| removal.is_stored()) || member.machine_is_deleting() || in_doubt;
-            marks.follow_removal(member, pool, removing, unneeded.contains(&host), draft);
+            let is_taken = member.is_taken() && member.operation.is_some_and(|operation| operation.is_stored());
+            marks.follow_removal(
+                member,
+                pool,
+                is_taken || member.machine_is_deleting() || in_doubt,
+                unneeded.contains(&host),
+                draft,
+            );
+            marks.follow_lifecycle(fleet, member, pool, draft);
+            marks.patch.state = (node.state.as_ref() != Some(&marks.state)).then(|| marks.state.clone());
         }
-        marks.write(member, fleet.pace, draft);
+        marks.follow_rules(fleet, host, &mut gating, allowance, draft);
+        marks.write(member, draft);
         if let (Some(taint), Some(pool)) = (member.undeclared_taint, pool) {
             draft.plan.notices.push(pool.notice("UndeclaredTaint", &undeclared_taint(taint)).warning());
         }
     }
+    gating
 }
 
 pub(crate) fn undeclared_taint(taint: &Taint) -> Reason {
@@ -116,19 +162,21 @@ pub(crate) fn undeclared_taint(taint: &Taint) -> Reason {
 }
 
 impl Marks {
-    fn follow_pool(&mut self, fleet: &Fleet<'_>, member: &Member<'_>, pool: &PoolView<'_>, allowance: &mut Allowance) {
+    fn follow_pool(
+        &mut self,
+        fleet: &Fleet<'_>,
+        host: HostId,
+        pool: &PoolView<'_>,
+        allowance: &mut Allowance,
+        draft: &mut Draft,
+    ) {
+        let member = &fleet.members[host];
         let node = member.node;
         apply_pool(node, pool, &mut self.labels, &mut self.taints);
-        // A NoExecute taint evicts past every PDB, so it goes on only as fast as the budget allows.
         let is_new = |taint: &Taint| victims(taint, member) > 0 && !node.taints.contains(taint);
-        if fleet.pace == Pace::Live && self.taints.iter().any(is_new) {
-            if fleet.halt.is_none() && allowance.refusal(member, Code::Reconciled).is_none() {
-                allowance.take(member, Code::Reconciled);
-            } else {
-                let withheld: Vec<Taint> = self.taints.extract_if(.., |taint| is_new(taint)).collect();
-                self.taints
-                    .extend(node.taints.iter().filter(|old| withheld.iter().any(|taint| taint.is(old))).cloned());
-            }
+        if self.taints.iter().any(is_new) && pace_eviction(fleet, host, allowance, draft).is_err() {
+            let withheld: Vec<Taint> = self.taints.extract_if(.., |taint| is_new(taint)).collect();
+            self.taints.extend(node.taints.iter().filter(|old| withheld.iter().any(|taint| taint.is(old))).cloned());
         }
         self.state.labels = pool.spec.labels.iter().map(|(key, _)| key.clone()).collect();
         self.state.taints = pool
@@ -138,7 +186,42 @@ impl Marks {
             .filter(|taint| self.taints.iter().any(|set| set.is(taint)))
             .map(Taint::id)
             .collect();
-        self.state.arrived |= matches!(member.standing, Standing::Usable | Standing::Unready);
+        self.state.arrived |= member.has_arrived;
+        let told = member.machine.map(|machine| &machine.make).filter(|make| **make != Make::default());
+        self.state.make = told.cloned().or(self.state.make.take());
+    }
+
+    fn switch(&mut self, taint: &Taint, wanted: bool) {
+        match wanted {
+            true => set_taint(&mut self.taints, taint),
+            false => self.taints.retain(|known| known.key != taint.key),
+        }
+    }
+
+    /// The marks of repairs, rolls and requests.
+    fn follow_lifecycle<'a>(
+        &mut self,
+        fleet: &Fleet<'a>,
+        member: &Member<'a>,
+        pool: Option<&PoolView<'a>>,
+        draft: &mut Draft,
+    ) {
+        let node = member.node;
+        (self.state.unhealthy_since, self.state.rebooted_at) =
+            pool.map_or((None, None), |pool| heal::timers(member, pool, draft));
+        self.patch.request_done = node.request == Some(Request::Reboot)
+            && member.operation.is_some_and(|reboot| reboot.is_stored() && reboot.status.phase == Phase::Rebooting);
+
+        let is_next = |pool: &&PoolView<'a>| {
+            !member.held && (pool.pool.meta.deleting || (member.drift.is_some() && pool.roll_is_under_way(fleet)))
+        };
+        let pool =
+            pool.filter(is_next).filter(|_| fleet.halt.as_ref().is_none_or(|halt| halt.code == Code::IncompleteView));
+        let cordons = pool.is_some_and(|pool| pool.is_retiring());
+        self.switch(&Taint::new(well_known::OUTDATED_TAINT, "", Effect::PreferNoSchedule), pool.is_some() && !cordons);
+        let is_ours = self.state.cordoned && node.cordoned;
+        self.state.cordoned = cordons && (is_ours || !node.cordoned);
+        self.patch.cordoned = (self.state.cordoned != is_ours).then_some(self.state.cordoned);
     }
 
     fn follow_removal(
@@ -153,19 +236,12 @@ impl Marks {
         // A taint that someone took off must be seen again before the drain goes on.
         let since = self.state.removing_since.filter(|since| {
             node.has_taint(well_known::REMOVING_TAINT)
-                && member.removal.is_none_or(|removal| *since >= removal.spec.started)
+                && member.operation.is_none_or(|operation| *since >= operation.spec.started)
         });
         self.state.removing_since = removing.then(|| since.unwrap_or(draft.now));
         self.state.unneeded_since = unneeded.then(|| self.state.unneeded_since.unwrap_or(draft.now));
-        for (taint, wanted) in [
-            (removing_taint(), removing),
-            (Taint::new(well_known::UNNEEDED_TAINT, "", Effect::PreferNoSchedule), unneeded),
-        ] {
-            match wanted {
-                true => set_taint(&mut self.taints, &taint),
-                false => self.taints.retain(|known| known.key != taint.key),
-            }
-        }
+        self.switch(&removing_taint(), removing);
+        self.switch(&Taint::new(well_known::UNNEEDED_TAINT, "", Effect::PreferNoSchedule), unneeded);
         let key = model::Symbol::from(well_known::EXCLUDE_FROM_LOAD_BALANCERS);
         if pool.is_some_and(|pool| pool.spec.labels.value(&key).is_some()) {
             return;
@@ -182,8 +258,8 @@ impl Marks {
         }
     }
 
-    fn write(self, member: &Member<'_>, pace: Pace, draft: &mut Draft) {
-        let node = member.node;
+    fn write(self, member: &Member<'_>, draft: &mut Draft) {
+        let (node, notices) = (member.node, self.gate_notices(member));
         let set = self
             .labels
             .iter()
@@ -207,13 +283,14 @@ impl Marks {
         changes.extend(labels.iter().map(|(key, value)| {
             value.as_ref().map_or(format!("remove label {key}"), |value| format!("set label {key}={value}"))
         }));
-        if changes.is_empty() && pace == Pace::Live && node.state.as_ref() != Some(&self.state) {
+        let patch = NodePatch { labels, taints, ..self.patch };
+        changes.extend(patch.cordoned.map(|cordoned| if cordoned { "cordon it" } else { "uncordon it" }.into()));
+        changes.extend(patch.completions().map(|(rule, _)| format!("record that it has passed {rule}")));
+        if changes.is_empty() && (patch.state.is_some() || patch.gates.is_some() || patch.request_done) {
             changes.push("record its state".into());
         }
         if !changes.is_empty() {
-            let patch =
-                NodePatch { node: node.name.clone(), meta: node.meta.clone(), labels, taints, state: self.state };
-            draft.act(Step::PatchNode(Box::new(patch)), Reason::new(Code::Reconciled, changes.join(", ")), Vec::new());
+            draft.act(Step::PatchNode(Box::new(patch)), Reason::new(Code::Reconciled, changes.join(", ")), notices);
         }
     }
 }

@@ -1,9 +1,12 @@
 //! The engine's steps as API requests. Every write carries the UID or version that it was decided on.
 
+mod reads;
+
 use engine::{ApiError, ApiFault, NodePatch, Reply, Step};
 use http::Method;
-use model::{Autoscaler, Kind, Meta, Object, ObjectRef, Operation, ProviderId, Symbol, well_known};
+use model::{Autoscaler, Gate, Key, Kind, Meta, ObjectRef, Operation, Symbol, well_known};
 use objects::Translator;
+pub(crate) use reads::events_of;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Failure, collection, path};
@@ -19,8 +22,12 @@ pub(crate) async fn perform(api: &Api, step: Step) -> Reply {
     })
 }
 
-fn path_of(kind: Kind, name: &Symbol) -> String {
+pub(crate) fn path_of(kind: Kind, name: &Symbol) -> String {
     path(&ObjectRef::cluster_scoped(kind, name))
+}
+
+fn pod_path(key: Key) -> String {
+    path(&ObjectRef { kind: Kind::Pod, key })
 }
 
 fn stored(kind: Kind, json: &str) -> Result<Reply, Failure> {
@@ -41,26 +48,42 @@ async fn attempt(api: &Api, step: Step) -> Result<Reply, Failure> {
         Step::WriteAutoscalerStatus { meta, status } => {
             write_status(api, Kind::Autoscaler, &Autoscaler::NAME.into(), &meta, json!(status)).await
         }
+        Step::WriteRuleStatus { rule, meta, status } => {
+            write_status(api, Kind::NodeReadinessRule, &rule, &meta, json!(status)).await
+        }
+        Step::SetFinalizers { object, meta, finalizers } => {
+            let patch = json!({"metadata": {"resourceVersion": meta.version.to_string(), "finalizers": finalizers}});
+            stored(object.kind, &api.send(Method::PATCH, &path(&object), &patch).await?)
+        }
         Step::ForgetOperation { name, meta } => delete(api, Kind::NodeOperation, &name, &meta.uid).await,
         Step::DeleteNode { node, uid } => delete(api, Kind::Node, &node, &uid).await,
         Step::PatchNode(patch) => {
             stored(Kind::Node, &api.send(Method::PATCH, &path_of(Kind::Node, &patch.node), &node_patch(&patch)).await?)
         }
-        Step::CheckNode { node, .. } => check(api, &node).await,
-        Step::CheckMachine { provider_id, .. } => find_node(api, &provider_id).await,
+        Step::CheckNode { node, .. } => reads::check(api, &node).await,
+        Step::ReadEvents { node, .. } => Ok(Reply::Events(events_of(api, &node).await)),
+        Step::CheckMachine { provider_id, .. } => reads::find_node(api, &provider_id).await,
         Step::Evict { pod, uid, grace } => {
             let eviction = json!({
                 "apiVersion": "policy/v1", "kind": "Eviction",
                 "metadata": {"name": pod.name, "namespace": pod.namespace},
                 "deleteOptions": {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace.as_secs()},
             });
-            api.send(Method::POST, &format!("{}/eviction", path(&ObjectRef { kind: Kind::Pod, key: pod })), &eviction)
-                .await?;
+            api.send(Method::POST, &(pod_path(pod) + "/eviction"), &eviction).await?;
             Ok(Reply::Done)
         }
-        Step::ConfigureGroup { .. } | Step::ResizeGroup { .. } | Step::DeleteMachine { .. } => {
-            Err(Failure { status: Some(400), message: "this step is a provider's".into() })
+        Step::DeletePod { pod, uid, grace } => {
+            let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace.as_secs()});
+            api.send(Method::DELETE, &pod_path(pod), &options).await.map(|_| Reply::Done)
         }
+        Step::ReleasePod { pod, uid, release } => {
+            mark_pod(api, pod, &uid, None, Some(json!(release).to_string())).await
+        }
+        Step::RestorePod { pod, uid, hash } => mark_pod(api, pod, &uid, Some(hash), None).await,
+        Step::ConfigureGroup { .. }
+        | Step::ResizeGroup { .. }
+        | Step::DeleteMachine { .. }
+        | Step::RebootMachine { .. } => Err(Failure { status: Some(400), message: "this step is a provider's".into() }),
     }
 }
 
@@ -95,48 +118,43 @@ async fn delete(api: &Api, kind: Kind, name: &Symbol, uid: &str) -> Result<Reply
     Ok(Reply::Done)
 }
 
+/// The label and the annotation change in one write, so a pod is never without both.
+async fn mark_pod(
+    api: &Api,
+    pod: Key,
+    uid: &str,
+    hash: Option<Symbol>,
+    release: Option<String>,
+) -> Result<Reply, Failure> {
+    let patch = json!({"metadata": {
+        "uid": uid,
+        "labels": {well_known::TEMPLATE_HASH: hash},
+        "annotations": {well_known::RELEASED_ANNOTATION: release},
+    }});
+    api.send(Method::PATCH, &pod_path(pod), &patch).await.map(|_| Reply::Done)
+}
+
 fn node_patch(patch: &NodePatch) -> Value {
     let labels: serde_json::Map<String, Value> =
         patch.labels.iter().map(|(key, value)| (key.to_string(), json!(value))).collect();
-    let mut body = json!({"metadata": {
-        "resourceVersion": patch.meta.version.to_string(),
-        "labels": labels,
-        "annotations": {well_known::STATE_ANNOTATION: json!(patch.state).to_string()},
-    }});
+    let ours = [
+        (well_known::STATE_ANNOTATION, patch.state.as_ref().map(|state| json!(json!(state).to_string()))),
+        (well_known::GATES_ANNOTATION, patch.gates.as_ref().map(|gates| json!(Gate::annotation(gates)))),
+        (well_known::REQUEST_ANNOTATION, patch.request_done.then_some(Value::Null)),
+        (well_known::DRAIN_ANNOTATION, patch.drain_mark.map(|mark| json!(mark))),
+    ];
+    let completions = patch.completions().map(|(rule, id)| {
+        (format!("{}{id}", well_known::BOOTSTRAP_PREFIX), json!(json!({"rule-name": rule}).to_string()))
+    });
+    let annotations: serde_json::Map<String, Value> =
+        ours.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).chain(completions).collect();
+    let version = patch.meta.version.to_string();
+    let mut body = json!({"metadata": {"resourceVersion": version, "labels": labels, "annotations": annotations}});
     if let Some(taints) = &patch.taints {
-        body["spec"] = json!({"taints": taints});
+        body["spec"]["taints"] = json!(taints);
+    }
+    if let Some(cordoned) = patch.cordoned {
+        body["spec"]["unschedulable"] = json!(cordoned.then_some(true));
     }
     body
-}
-
-async fn find_node(api: &Api, id: &ProviderId) -> Result<Reply, Failure> {
-    let mut found = Ok(None);
-    let examine = |json: &str| match Translator::standalone(Kind::Node, json) {
-        Some((_, Object::Node(node))) if node.provider_id.as_ref() == Some(id) => found = Ok(Some(node)),
-        Some((_, Object::Node(_))) => {}
-        _ => found = Err(Failure::unanswered("a node could not be read")),
-    };
-    api.list(Kind::Node, None, examine).await?;
-    Ok(Reply::Checked { node: found?, pods: Vec::new() })
-}
-
-/// Anything that cannot be read fails the check.
-async fn check(api: &Api, name: &Symbol) -> Result<Reply, Failure> {
-    let unreadable = || Failure::unanswered(format!("node {name} or one of its pods could not be read"));
-    let node = match api.get(&path_of(Kind::Node, name)).await {
-        Err(Failure { status: Some(404), .. }) => None,
-        answer => match Translator::standalone(Kind::Node, &answer?) {
-            Some((_, Object::Node(node))) => Some(node),
-            _ => return Err(unreadable()),
-        },
-    };
-    let mut listed = Vec::new();
-    api.list(Kind::Pod, Some(&format!("spec.nodeName={name}")), |json| {
-        listed.push(Translator::standalone(Kind::Pod, json))
-    })
-    .await?;
-    let pods = listed
-        .into_iter()
-        .map(|listed| if let Some((_, Object::Pod(pod))) = listed { Ok(*pod) } else { Err(unreadable()) });
-    Ok(Reply::Checked { node, pods: pods.collect::<Result<_, _>>()? })
 }

@@ -1,0 +1,233 @@
+//! NodeReadinessRule: conditions that a node must meet, and the taint that it carries until then.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, Effect, IntOrPercent, Meta, Node, Reason, Selector, Symbol, Taint, TaintKey, Time};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ConditionStatus {
+    True,
+    False,
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RequiredCondition {
+    /// The type of a condition in the node's status.
+    #[schemars(length(min = 1, max = 316))]
+    pub r#type: Symbol,
+    pub required_status: ConditionStatus,
+    /// What the condition counts as on a node that lacks it. Default: Unknown.
+    pub default_status: Option<ConditionStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RuleSpec {
+    pub conditions: Vec<RequiredCondition>,
+    pub any_of: bool,
+    pub bootstrap_only: bool,
+    pub selector: Selector,
+    pub taint: Taint,
+    pub dry_run: bool,
+    /// The age at which a condition's heartbeat makes it count as Unknown.
+    pub stale_after: Option<Duration>,
+    /// How many of the nodes that it selects it may taint itself.
+    pub max_tainted: Option<IntOrPercent>,
+    /// About what is accepted, and probably a mistake.
+    pub cautions: Vec<String>,
+}
+
+impl RuleSpec {
+    /// Whether some node, present or not, could get the same taint from both.
+    fn conflicts_with(&self, other: &RuleSpec) -> bool {
+        self.taint.is(&other.taint) && self.selector.overlaps(&other.selector)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub name: Symbol,
+    pub meta: Meta,
+    /// A rule whose spec is invalid is frozen: its taints stay as they are.
+    pub spec: Result<RuleSpec, String>,
+    pub status: RuleStatus,
+}
+
+impl Rule {
+    /// The spec, if taints are to follow it.
+    pub fn enforced(&self) -> Option<&RuleSpec> {
+        self.spec.as_ref().ok().filter(|spec| !spec.dry_run && !self.meta.deleting)
+    }
+
+    /// What its owner should know about it, given all the rules.
+    pub fn warnings(&self, rules: &BTreeMap<Symbol, Rule>) -> Vec<Reason> {
+        let spec = match &self.spec {
+            Ok(spec) => spec,
+            Err(problem) => return vec![Reason::new(Code::InvalidSpec, format!("it is frozen: {problem}"))],
+        };
+        let cautions = spec.cautions.iter().map(|caution| Reason::new(Code::RuleCaution, caution));
+        self.rivals(rules).map(|(rival, _)| rival.conflict()).chain(cautions).collect()
+    }
+
+    /// The other rules that could give one of its nodes the same taint.
+    pub fn rivals<'r>(&self, rules: &'r BTreeMap<Symbol, Rule>) -> impl Iterator<Item = (&'r Rule, &'r RuleSpec)> {
+        let others = rules.values().filter(|other| other.name != self.name && !other.meta.deleting);
+        others
+            .filter_map(|other| Some((other, other.spec.as_ref().ok()?)))
+            .filter(|(_, other)| self.spec.as_ref().is_ok_and(|spec| spec.conflicts_with(other)))
+    }
+
+    /// What a rival of this rule is told.
+    pub fn conflict(&self) -> Reason {
+        let message = format!(
+            "rule {} has the same taint and can select the same nodes, which keep the taint until they pass both; \
+             give each rule its own key",
+            self.name
+        );
+        Reason::new(Code::RuleConflict, message)
+    }
+
+    /// What ends the key of its completion annotation.
+    pub fn completion_id(&self) -> Symbol {
+        if self.meta.uid.is_empty() { self.name.clone() } else { self.meta.uid.as_str().into() }
+    }
+
+    /// Older versions of the upstream controller ended the key with the name.
+    pub fn is_complete_on(&self, node: &Node) -> bool {
+        node.bootstrapped.iter().any(|id| *id == self.name || *id == self.meta.uid.as_str())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend("minProperties" = 1))]
+pub struct RuleStatus {
+    #[schemars(range(min = 1))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The selected nodes that were evaluated, tainted or not.
+    #[schemars(length(max = 5000), inner(length(max = 253)), extend("x-kubernetes-list-type" = "set"))]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub applied_nodes: Vec<Symbol>,
+    /// The selected nodes on which the rule does not have its way, and why.
+    #[schemars(length(max = 5000))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["nodeName"]))]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_nodes: Vec<FailedNode>,
+    /// How each node stands. In a large cluster, the tainted ones and as many others as there is room for.
+    #[schemars(length(max = 5000))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["nodeName"]))]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub node_evaluations: Vec<NodeEvaluation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dry_run_results: Option<DryRunResults>,
+}
+
+const NODE_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FailedNode {
+    #[schemars(length(min = 1, max = 253), pattern(NODE_NAME))]
+    pub node_name: Symbol,
+    #[serde(default)]
+    #[schemars(length(min = 1, max = 256))]
+    pub reason: String,
+    #[serde(default)]
+    #[schemars(length(min = 1, max = 10240))]
+    pub message: String,
+    pub last_evaluation_time: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TaintStatus {
+    Present,
+    Absent,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeEvaluation {
+    #[schemars(length(min = 1, max = 253), pattern(NODE_NAME))]
+    pub node_name: Symbol,
+    #[schemars(length(max = 5000))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub condition_results: Vec<ConditionResult>,
+    pub taint_status: TaintStatus,
+    /// When the result last changed.
+    pub last_evaluation_time: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConditionResult {
+    #[schemars(length(min = 1, max = 316))]
+    pub r#type: Symbol,
+    pub current_status: ConditionStatus,
+    pub required_status: ConditionStatus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_status: Option<ConditionStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("minProperties" = 1))]
+pub struct DryRunResults {
+    /// How many nodes the rule selects.
+    #[serde(default)]
+    pub affected_nodes: u32,
+    #[serde(default)]
+    pub taints_to_add: u32,
+    #[serde(default)]
+    pub taints_to_remove: u32,
+    /// How many of them lack one of the conditions.
+    #[serde(default)]
+    pub risky_operations: u32,
+    /// The same in words, with the names of the nodes.
+    #[schemars(length(min = 1, max = 4096))]
+    pub summary: String,
+}
+
+/// A taint that is on a node for a rule. It is how the taint is found again once the rule no longer selects the node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gate {
+    pub rule: Symbol,
+    pub key: Symbol,
+    pub effect: Effect,
+    /// It took a node out of service, so it counts towards the rule's cap.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub imposed: bool,
+    /// It drove pods off, so the node uses the disruption budget.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evicted: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredGates {
+    version: u32,
+    gates: Vec<Gate>,
+}
+
+impl Gate {
+    const VERSION: u32 = 1;
+
+    pub fn id(&self) -> TaintKey {
+        TaintKey { key: self.key.clone(), effect: self.effect }
+    }
+
+    /// Reads the `poolwright.dev/gates` annotation. Without it, taints are adopted afresh.
+    pub fn parse(annotation: &str) -> Vec<Gate> {
+        let stored = serde_json::from_str::<StoredGates>(annotation).ok();
+        stored.filter(|stored| stored.version == Self::VERSION).map_or(Vec::new(), |stored| stored.gates)
+    }
+
+    pub fn annotation(gates: &[Gate]) -> Option<String> {
+        let stored = StoredGates { version: Self::VERSION, gates: gates.to_vec() };
+        (!gates.is_empty()).then(|| serde_json::json!(stored).to_string())
+    }
+}

@@ -1,0 +1,97 @@
+//! Maintenance windows and freezes, as pools and the Autoscaler give them.
+
+use jiff::{civil::Weekday, tz::TimeZone};
+use model::{Activity, Freeze, Schedule, Time, Window};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Span;
+use crate::problem::{Problem, ensure, likely};
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+enum Day {
+    Mon,
+    Tue,
+    Wed,
+    Thu,
+    Fri,
+    Sat,
+    Sun,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct WindowSpec {
+    /// The days on which it opens. Default: every day.
+    days: Option<Vec<Day>>,
+    /// The local time at which it opens, like "02:00".
+    #[schemars(regex(pattern = "^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
+    start: String,
+    /// How long it stays open. At most 168h.
+    duration: Span,
+    /// An IANA name, like Europe/Paris or UTC.
+    time_zone: String,
+    /// What must wait for it. Default: all of these.
+    applies_to: Option<Vec<Activity>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct FreezeSpec {
+    /// Default: it has begun.
+    from: Option<Time>,
+    until: Time,
+    #[schemars(length(max = 256))]
+    reason: Option<String>,
+    /// What it holds back. Default: all of these.
+    applies_to: Option<Vec<Activity>>,
+}
+
+fn time_zone(name: &str) -> Result<TimeZone, Problem> {
+    TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        let known: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
+        let fix = likely(name, known.iter().map(String::as_str))
+            .map_or("write an IANA name, like Europe/Paris".into(), |meant| format!("did you mean {meant}?"));
+        Problem::new("timeZone", format!("unknown time zone {name:?}; {fix}"))
+    })
+}
+
+impl WindowSpec {
+    fn into_model(self) -> Result<Window, Problem> {
+        let start = jiff::civil::Time::strptime("%H:%M", &self.start)
+            .map_err(|_| Problem::new("start", "write a time of day in quotes, like \"02:00\""))?;
+        let duration = self.duration.0;
+        ensure(!duration.is_zero() && duration <= Window::LONGEST, "duration", "write more than 0, and at most 168h")?;
+        let days = self.days.into_iter().flatten().map(|day| Weekday::Monday.wrapping_add(day as i8));
+        Ok(Window {
+            days: days.collect(),
+            start,
+            duration,
+            zone: time_zone(&self.time_zone)?,
+            applies_to: self.applies_to.unwrap_or_default(),
+        })
+    }
+}
+
+impl FreezeSpec {
+    fn into_model(self) -> Result<Freeze, Problem> {
+        let from = self.from.unwrap_or_default();
+        ensure(from < self.until, "until", "it is not after `from`; swap them, or correct one")?;
+        Ok(Freeze { from, until: self.until, reason: self.reason, applies_to: self.applies_to.unwrap_or_default() })
+    }
+}
+
+fn each<S, T>(field: &str, specs: Option<Vec<S>>, convert: fn(S) -> Result<T, Problem>) -> Result<Vec<T>, Problem> {
+    let listed = specs.into_iter().flatten().enumerate();
+    listed.map(|(at, spec)| convert(spec).map_err(|problem| problem.within(&format!("{field}.{at}")))).collect()
+}
+
+pub(super) fn schedule(
+    windows: Option<Vec<WindowSpec>>,
+    freezes: Option<Vec<FreezeSpec>>,
+) -> Result<Schedule, Problem> {
+    Ok(Schedule {
+        windows: each("maintenanceWindows", windows, WindowSpec::into_model)?,
+        freezes: each("freezes", freezes, FreezeSpec::into_model)?,
+    })
+}

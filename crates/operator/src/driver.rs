@@ -1,0 +1,137 @@
+//! Feeds an engine from watches, and performs its requests.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use engine::{Engine, Input, Output, Reply};
+use model::{Kind, printable};
+use objects::Translator;
+use providers::Providers;
+use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::{
+    api::{Api, Failure},
+    now,
+    watch::{self, Sighting},
+    writes,
+};
+
+/// Watches wait when this many objects are queued, which bounds the memory of a list.
+const QUEUE: usize = 1000;
+const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+
+pub(crate) struct Driver {
+    api: Api,
+    providers: Providers,
+    pub engine: Engine,
+    translator: Translator,
+    sightings: mpsc::Receiver<(Kind, Sighting)>,
+    requests: JoinSet<Input>,
+    /// None of them may end.
+    pub tasks: JoinSet<()>,
+    /// Kinds whose watch has failed and not recovered.
+    lost: BTreeSet<Kind>,
+}
+
+impl Driver {
+    pub fn start(api: Api, providers: Providers, engine: Engine) -> Self {
+        let (mut tasks, (out, sightings)) = (JoinSet::new(), mpsc::channel(QUEUE));
+        for &kind in engine.kinds() {
+            tasks.spawn(watch::watch(api.clone(), kind, out.clone()));
+        }
+        let (translator, requests, lost) = Default::default();
+        Self { api, providers, engine, translator, sightings, requests, tasks, lost }
+    }
+
+    /// Waits until something has happened, and tells the engine. Dropping the wait loses nothing.
+    pub async fn listen(&mut self) -> Result<()> {
+        let sleep = self.engine.next_wake().map_or(LONGEST_SLEEP, |wake| wake.since(now()).min(LONGEST_SLEEP));
+        let mut seen = Vec::new();
+        tokio::select! {
+            _ = self.sightings.recv_many(&mut seen, QUEUE) => {}
+            Some(reply) = self.requests.join_next() => self.engine.handle(reply.context("a request crashed")?, now()),
+            Some(ended) = self.tasks.join_next() => bail!("a background task ended: {ended:?}"),
+            () = tokio::time::sleep(sleep) => {}
+        }
+        // Replies that have come together share a plan, however long the last one took.
+        while let Some(reply) = self.requests.try_join_next() {
+            self.engine.handle(reply.context("a request crashed")?, now());
+        }
+        seen.into_iter().try_for_each(|(kind, sighting)| self.observe(kind, sighting))
+    }
+
+    /// Sends the engine's requests, and returns what else it has to say.
+    pub fn act(&mut self) -> Vec<Output> {
+        let outputs = self.engine.poll(now());
+        outputs.into_iter().filter_map(|output| self.send(output)).collect()
+    }
+
+    fn send(&mut self, output: Output) -> Option<Output> {
+        match output {
+            Output::Api(id, step) => {
+                let api = self.api.clone();
+                self.requests.spawn(async move { Input::Reply(id, writes::perform(&api, step).await) });
+            }
+            Output::Provider(id, group, call) => {
+                let providers = self.providers.clone();
+                self.requests.spawn(async move {
+                    Input::Reply(
+                        id,
+                        providers.call(&group, call).await.map_or_else(Reply::ProviderFailed, Reply::Group),
+                    )
+                });
+            }
+            news => return Some(news),
+        }
+        None
+    }
+
+    fn observe(&mut self, kind: Kind, sighting: Sighting) -> Result<()> {
+        let changed =
+            |changes: Vec<_>| changes.into_iter().map(|(id, object)| Input::Changed(id, object)).collect::<Vec<_>>();
+        let inputs = match sighting {
+            Sighting::ListStarted => {
+                self.translator.forget(kind);
+                vec![Input::ListStarted(kind)]
+            }
+            Sighting::Present(json) => changed(self.translator.apply(kind, json.get())),
+            Sighting::Deleted(json) => {
+                changed(objects::identify(kind, json.get()).map_or(Vec::new(), |id| self.translator.delete(id)))
+            }
+            Sighting::ListFinished => {
+                changed(self.translator.daemon_sets()).into_iter().chain([Input::ListFinished(kind)]).collect()
+            }
+            // A drain by hand makes do with the rights that its user has.
+            Sighting::Lost(failure @ Failure { status: Some(403 | 404), .. }) if self.engine.drain().is_some() => {
+                if matches!(kind, Kind::Node | Kind::Pod) {
+                    bail!("cannot watch {}: {failure}", kind.plural());
+                }
+                vec![Input::ListFinished(kind), Input::WatchLost(kind)]
+            }
+            Sighting::Lost(failure) => {
+                // When the API server is away every watch fails, and once is enough to say so.
+                if self.lost.insert(kind) && (self.lost.len() == 1 || failure.status == Some(403)) {
+                    tracing::warn!(
+                        "cannot watch {}, so no node is removed for now: {}",
+                        kind.plural(),
+                        printable(&failure.message)
+                    );
+                }
+                vec![Input::WatchLost(kind)]
+            }
+            Sighting::Resumed => {
+                if self.lost.remove(&kind) && self.lost.is_empty() {
+                    tracing::info!("watching again");
+                }
+                vec![Input::WatchResumed(kind)]
+            }
+        };
+        for input in inputs {
+            if let Input::Changed(id, Some(model::Object::Unreadable { problem, .. })) = &input {
+                tracing::warn!("{}", printable(&format!("{id} could not be read: {problem}")));
+            }
+            self.engine.handle(input, now());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,186 @@
+//! What keeps a node: something about the node itself, or one of its pods.
+
+use std::time::Duration;
+
+use model::{Code, Kind, Pod, PodPhase, PodRole, Reason, SafeToEvict, Time, well_known};
+
+use crate::{
+    Pace,
+    budgets::{Budgets, is_going},
+    draft::Draft,
+    fleet::{Fleet, Member},
+    marks,
+    motive::{Motive, Terms},
+    singleton,
+};
+
+/// A pod that is still there this long after its grace period is stuck, and is not waited for.
+const STUCK_AFTER: Duration = Duration::from_secs(30);
+/// A young kube-system pod may have been moved by a removal only just now.
+const SYSTEM_POD_SETTLES: Duration = Duration::from_hours(1);
+
+/// When a terminating pod stops holding its node.
+pub(crate) fn given_up_at(pod: &Pod) -> Option<Time> {
+    pod.stops_by.map(|stops_by| stops_by + pod.grace + STUCK_AFTER)
+}
+
+/// Whether the pod must be gone before its node is.
+pub(crate) fn holds_node(pod: &Pod, now: Time) -> bool {
+    pod.role == PodRole::Ordinary && pod.phase != PodPhase::Finished && given_up_at(pod).is_none_or(|time| now < time)
+}
+
+pub(crate) fn needs_new_place(fleet: &Fleet<'_>, pod: &Pod, now: Time) -> bool {
+    holds_node(pod, now)
+        && !is_going(fleet.snapshot, pod)
+        && !fleet.is_expendable(pod)
+        && pod.released.is_none()
+        && pod.safe_to_evict != Some(SafeToEvict::OnCompletion)
+}
+
+/// What keeps a node whatever is on it.
+pub(crate) fn veto(fleet: &Fleet<'_>, member: &Member<'_>, motive: Motive) -> Option<Reason> {
+    let node = member.node;
+    let Some(pool) = fleet.pool_of(member) else {
+        let named = node.labels.get(well_known::POOL_LABEL).map(|name| fleet.why_no_pool(name));
+        let message = if node.is_control_plane() { "it is a control-plane node" } else { "it belongs to no pool" };
+        return Some(named.unwrap_or_else(|| Reason::new(Code::NotInAPool, message)));
+    };
+    let unmatched = || {
+        (fleet.pace == Pace::Live && member.machine.is_none())
+            .then(|| Reason::new(Code::NoMachine, "its providerID matches no machine of the group"))
+    };
+    marked(node, member.held, motive).or_else(|| pool.removal_veto(fleet.pace)).or_else(unmatched)
+}
+
+/// What the node's own annotations say against it.
+pub(crate) fn marked(node: &model::Node, held: bool, motive: Motive) -> Option<Reason> {
+    if let Some(until) = node.held_until.filter(|_| held) {
+        let end = if until == Time::NEVER { "it is released".into() } else { until.to_string() };
+        return Some(Reason::new(Code::Held, format!("it is held until {end}")));
+    }
+    let is_planned = !matches!(motive, Motive::Repair | Motive::Request);
+    let marks = [
+        (
+            node.scale_down_disabled && motive.is_scale_down(),
+            Code::ScaleDownDisabledAnnotation,
+            "it is marked scale-down-disabled",
+        ),
+        (node.do_not_disrupt && is_planned, Code::DoNotDisrupt, "it is marked karpenter.sh/do-not-disrupt"),
+        (node.is_drained_by_hand(), Code::BeingDrained, "`poolwright drain` is at work on it"),
+        (
+            node.state_unreadable,
+            Code::StateUnreadable,
+            "its poolwright.dev/state annotation cannot be read; remove that, or upgrade",
+        ),
+    ];
+    marks.into_iter().find(|(holds, ..)| *holds).map(|(_, code, message)| Reason::new(code, message))
+}
+
+/// The annotation by which a pod refuses to be evicted, whatever for.
+pub(crate) fn protection(pod: &Pod, draft: &mut Draft) -> Option<Reason> {
+    let (code, mark) = if pod.safe_to_evict == Some(SafeToEvict::No) {
+        (Code::NotSafeToEvict, "safe-to-evict: \"false\"")
+    } else if pod.undisturbed_until.is_some_and(|until| until == Time::NEVER || !draft.reached(until)) {
+        (Code::DoNotDisrupt, well_known::DO_NOT_DISRUPT)
+    } else {
+        return None;
+    };
+    Some(Reason::new(code, format!("{} is marked {mark}", pod.key)))
+}
+
+/// Why the node's pods may not be evicted, leaving aside how many their budgets allow just now.
+pub(crate) fn of_node<'a>(
+    fleet: &Fleet<'a>,
+    budgets: &Budgets<'a>,
+    member: &Member<'a>,
+    terms: Terms,
+    draft: &mut Draft,
+) -> Option<Reason> {
+    let unreadable = fleet.snapshot.unreadable.iter().find(|(_, (_, node))| node.as_ref() == Some(&member.node.name));
+    if let Some((id, (problem, _))) = unreadable {
+        return Some(Reason::new(Code::IncompleteView, format!("{id} could not be read: {problem}")));
+    }
+    // On a node that is down, the drain itself waits for protected pods, and the rest are lost already.
+    if !member.node.ready && matches!(terms.motive, Motive::Repair | Motive::Request | Motive::PoolDeletion) {
+        return None;
+    }
+    let mut staying = member.pods.iter().filter(|pod| !is_going(fleet.snapshot, pod));
+    staying.find_map(|pod| {
+        protection(pod, draft).or_else(|| {
+            let movable = pod.role != PodRole::Ordinary || pod.released.is_some() || fleet.is_expendable(pod);
+            if movable || terms.patience.is_some() {
+                return None;
+            }
+            let for_savings = || of_scale_down(fleet, budgets, pod, draft);
+            let found = terms.motive.is_scale_down().then(for_savings).flatten();
+            let (code, why) = found.or_else(|| of_any_drain(fleet, budgets, pod, terms.motive))?;
+            Some(Reason::new(code, format!("{} {why}", pod.key)))
+        })
+    })
+}
+
+fn of_any_drain<'a>(fleet: &Fleet<'a>, budgets: &Budgets<'a>, pod: &'a Pod, motive: Motive) -> Option<(Code, String)> {
+    if let Some(Err(why)) = singleton::surge(fleet.snapshot, pod) {
+        return Some((Code::SurgeRefused, why));
+    }
+    match pod.safe_to_evict {
+        // Scale-down lets the node's timer run meanwhile.
+        Some(SafeToEvict::OnCompletion) if !motive.is_scale_down() => {
+            Some((Code::WaitingForCompletion, "may not be evicted, and has not finished".into()))
+        }
+        Some(_) => None,
+        None if pod.owner.is_none() => Some((Code::BarePod, "has no controller to recreate it".into())),
+        None => (fleet.settings.protect_singletons && budgets.is_singleton(pod))
+            .then(|| (Code::Singleton, "is the only replica, and protectSingletons is on".into())),
+    }
+}
+
+/// What is not worth risking only to have one node less.
+fn of_scale_down<'a>(
+    fleet: &Fleet<'a>,
+    budgets: &Budgets<'a>,
+    pod: &'a Pod,
+    draft: &mut Draft,
+) -> Option<(Code, String)> {
+    let (settings, snapshot) = (fleet.settings, fleet.snapshot);
+    if pod.safe_to_evict == Some(SafeToEvict::OnCompletion) {
+        return None;
+    }
+    if let Some(unmodelled) = &pod.shape.unmodelled {
+        return Some((Code::NotModelled, format!("is not moved: {unmodelled}")));
+    }
+    let built_in = pod
+        .controller()
+        .filter(|id| matches!(id.kind, Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job));
+    if let Some(id) = &built_in {
+        match snapshot.controllers.get(id) {
+            None if !snapshot.assumed_controllers.contains(&id.kind) => {
+                return Some((Code::ControllerNotFound, format!("belongs to {id}, which does not exist")));
+            }
+            Some(found)
+                if matches!(id.kind, Kind::ReplicaSet | Kind::ReplicationController)
+                    && found.replicas < settings.min_replica_count =>
+            {
+                return Some((Code::MinReplicas, "has fewer replicas than minReplicaCount".into()));
+            }
+            _ => {}
+        }
+    }
+    if pod.safe_to_evict == Some(SafeToEvict::Yes) || pod.owner.is_none() {
+        None
+    } else if built_in.is_none() && settings.skip_nodes_with_custom_controller_pods {
+        Some((Code::CustomController, "has a controller that is not one of Kubernetes' own".into()))
+    } else if settings.skip_nodes_with_system_pods
+        && pod.key.namespace == "kube-system"
+        && !budgets.is_covered(pod)
+        && !draft.reached(pod.created + SYSTEM_POD_SETTLES)
+    {
+        Some((Code::SystemPod, "is a system pod under an hour old, with no disruption budget".into()))
+    } else if let Some(volume) = pod.local_volume.as_ref().filter(|_| settings.skip_nodes_with_local_storage) {
+        Some((Code::LocalStorage, format!("keeps data on the node, in its volume {volume}")))
+    } else if pod.shape.filter.tolerates(&marks::removing_taint()) {
+        Some((Code::ToleratesRemoval, "tolerates every taint, so it could come straight back".into()))
+    } else {
+        None
+    }
+}

@@ -1,0 +1,154 @@
+//! Whether a drain could finish, and where each pod would go.
+
+use std::cmp::Reverse;
+
+use model::{Code, Effect, Key, Pod, PodRole, Reason, Snapshot, Symbol, Taint, Time, well_known};
+
+use super::Options;
+use crate::{
+    Pace, blockers,
+    budgets::{Budgets, is_going},
+    draft::Draft,
+    fleet::Fleet,
+    scale_up, singleton,
+    world::World,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Destination {
+    Node(Symbol),
+    /// A node that this pool would add, or that is on its way.
+    NewNode(Symbol),
+    /// It would stay pending.
+    Nowhere,
+    /// Nothing recreates it.
+    Deleted,
+    /// Its constraints are not modelled.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Relocation {
+    pub pod: Key,
+    pub from: Symbol,
+    pub to: Destination,
+    /// It is its workload's only replica, which is down while it moves.
+    pub outage: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Objection {
+    pub pod: Key,
+    pub reason: Reason,
+    /// The flag that overrides it.
+    pub flag: &'static str,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Forecast {
+    pub relocations: Vec<Relocation>,
+    pub objections: Vec<Objection>,
+    /// DaemonSet and static pods.
+    pub staying: usize,
+}
+
+const SKIP_CHECKS: &str = "--skip-checks";
+
+fn objection(pod: &Pod, code: Code, why: &str, flag: &'static str) -> Objection {
+    Objection { pod: pod.key.clone(), reason: Reason::new(code, format!("{} {why}", pod.key)), flag }
+}
+
+/// Whether its replacement could land on a cordoned node.
+pub(super) fn returns(snapshot: &Snapshot, pod: &Pod) -> bool {
+    let is_pinned =
+        pod.controller().and_then(|id| snapshot.controllers.get(&id)).is_some_and(|controller| controller.pinned);
+    pod.owner.is_some()
+        && (is_pinned
+            || pod.shape.filter.tolerates(&Taint::new(well_known::UNSCHEDULABLE_TAINT, "", Effect::NoSchedule)))
+}
+
+/// What the pod would lose, or has asked to be spared, that the options have not accepted.
+pub(super) fn unpermitted(snapshot: &Snapshot, pod: &Pod, options: &Options, draft: &mut Draft) -> Option<Objection> {
+    if pod.owner.is_none() && pod.released.is_none() && !options.force {
+        return Some(objection(pod, Code::BarePod, "has no controller to recreate it", "--force"));
+    }
+    if pod.empty_dir && !options.delete_empty_dirs {
+        return Some(objection(pod, Code::LocalStorage, "would lose its emptyDir data", "--delete-emptydir-data"));
+    }
+    let protection =
+        blockers::protection(pod, draft).map(|reason| Objection { pod: pod.key.clone(), reason, flag: SKIP_CHECKS });
+    let refusal = || Some(objection(pod, Code::SurgeRefused, &singleton::surge(snapshot, pod)?.err()?, SKIP_CHECKS));
+    protection.or_else(refusal).filter(|_| !options.skip_checks)
+}
+
+pub fn forecast(snapshot: &Snapshot, nodes: &[Symbol], options: &Options, now: Time) -> Forecast {
+    let (settings, mut draft) = (crate::settings_of(snapshot), Draft::new(snapshot, now));
+    let fleet = Fleet::survey(snapshot, &settings, Pace::Preview, &mut draft);
+    let (mut world, budgets) = (World::new(&fleet), Budgets::new(snapshot));
+    let hosts: Vec<usize> = nodes.iter().filter_map(|node| fleet.member_index.get(node).copied()).collect();
+    hosts.iter().for_each(|&host| world.closed[host] = true);
+    scale_up::plan(&fleet, &mut world, &mut draft);
+
+    let mut forecast = Forecast::default();
+    for host in hosts {
+        let member = &fleet.members[host];
+        let mut pods: Vec<&Pod> = member.pods.iter().copied().filter(|pod| !is_going(snapshot, pod)).collect();
+        pods.sort_by_key(|pod| {
+            Reverse((pod.shape.affinity.is_empty(), pod.shape.requests.cpu, pod.shape.requests.memory))
+        });
+        for pod in pods {
+            if !options.takes(pod) {
+                forecast.staying += usize::from(pod.role != PodRole::Ordinary);
+                let is_selected = options.pod_selector.matches(&pod.shape.labels);
+                if pod.role == PodRole::Daemon && is_selected && !options.ignore_daemon_sets {
+                    forecast.objections.push(objection(
+                        pod,
+                        Code::DaemonSetPod,
+                        "belongs to a DaemonSet",
+                        "--ignore-daemonsets",
+                    ));
+                }
+                continue;
+            }
+            let to = destination(&fleet, &mut world, host, pod);
+            let checked = |objection: Option<Objection>| objection.filter(|_| !options.skip_checks);
+            let budget = budgets.always_blocks(pod).filter(|_| !options.disable_eviction);
+            let budget = budget.map(|reason| Objection { pod: pod.key.clone(), reason, flag: SKIP_CHECKS });
+            let place = match to {
+                _ if returns(snapshot, pod) => {
+                    Some((Code::ToleratesRemoval, "ignores the cordon, so it could come straight back"))
+                }
+                Destination::Nowhere => {
+                    Some((Code::NoPlaceToMovePods, "fits on no other node, nor on one that a pool could add"))
+                }
+                _ => None,
+            };
+            forecast.objections.extend(unpermitted(snapshot, pod, options, &mut draft));
+            forecast.objections.extend(checked(budget));
+            forecast.objections.extend(checked(place.map(|(code, why)| objection(pod, code, why, SKIP_CHECKS))));
+            let (from, outage) = (member.node.name.clone(), budgets.is_singleton(pod));
+            forecast.relocations.push(Relocation { pod: pod.key.clone(), from, to, outage });
+        }
+    }
+    forecast
+}
+
+fn destination<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, host: usize, pod: &'a Pod) -> Destination {
+    if pod.owner.is_none() || pod.released.is_some() {
+        return Destination::Deleted;
+    }
+    // The scheduler prefers the emptiest node.
+    let mut usable = world.usable(fleet);
+    usable.sort_by_key(|&other| {
+        Reverse(world.cluster.free(other).cpu * 1000 / world.cluster.host(other).allocatable.cpu.max(1))
+    });
+    let Ok(moves) = world.relocate_or_grow(fleet, host, |other| other.key == pod.key, &usable) else {
+        return Destination::Nowhere;
+    };
+    // An expendable pod holds no room in the model, so it is not moved in it either.
+    let Some(step) = moves.first().filter(|_| pod.shape.unmodelled.is_none()) else { return Destination::Unknown };
+    match world.coming.iter().find(|(coming, _)| *coming == step.host) {
+        Some((_, pool)) => Destination::NewNode(fleet.pools[*pool].name().clone()),
+        None => Destination::Node(world.cluster.host(step.host).name.clone()),
+    }
+}

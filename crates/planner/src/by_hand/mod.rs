@@ -1,0 +1,181 @@
+//! `poolwright drain`: emptying nodes on any cluster, with no pools and no operator.
+
+mod forecast;
+
+use std::{collections::BTreeSet, time::Duration};
+
+pub use forecast::{Destination, Forecast, Objection, Relocation, forecast};
+use model::{Code, DrainMark, Node, Pod, PodPhase, Reason, Selector, Snapshot, Symbol, Time};
+
+use crate::{
+    NodePatch, Plan, Step,
+    budgets::Budgets,
+    draft::Draft,
+    drain::evacuation::{Evacuation, Manner, attached_volumes, stays_to_the_end, waiting_for_volumes},
+    singleton,
+};
+
+/// Time for the scheduler to see the cordons.
+const SETTLE: Duration = Duration::from_secs(1);
+/// A replica that has not been Ready for this long is broken, and is not waited for.
+const BROKEN_AFTER: Duration = Duration::from_mins(5);
+
+/// kubectl drain's flags, and `skip_checks`.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub force: bool,
+    pub ignore_daemon_sets: bool,
+    pub delete_empty_dirs: bool,
+    pub disable_eviction: bool,
+    pub grace: Option<Duration>,
+    pub pod_selector: Selector,
+    /// How long past its grace period a pod is waited for.
+    pub skip_wait_after: Option<Duration>,
+    pub skip_checks: bool,
+}
+
+impl Options {
+    fn takes(&self, pod: &Pod) -> bool {
+        !stays_to_the_end(pod) && (pod.released.is_some() || self.pod_selector.matches(&pod.shape.labels))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Cordoning,
+    /// The node whose turn it is, and what it waits for.
+    Draining(Symbol, Reason),
+    /// A pod has appeared that the options do not allow to be removed.
+    Blocked(Symbol, Reason),
+    Finishing,
+    /// Drained, or if it was abandoned, undone.
+    Done,
+}
+
+pub struct Drain {
+    /// In the order in which they are drained.
+    nodes: Vec<Symbol>,
+    options: Options,
+    cordoned_at: Option<Time>,
+    /// Those that the API server has shown to be empty.
+    drained: BTreeSet<Symbol>,
+    abandoned: bool,
+    pub progress: Progress,
+}
+
+fn patch(node: &Node, cordoned: Option<bool>, mark: Option<DrainMark>, why: &str, draft: &mut Draft) {
+    let patch = NodePatch { cordoned, drain_mark: Some(mark), ..NodePatch::of(node) };
+    draft.act(Step::PatchNode(Box::new(patch)), Reason::new(Code::Requested, why), Vec::new());
+}
+
+impl Drain {
+    pub fn new(nodes: Vec<Symbol>, options: Options) -> Self {
+        Self {
+            nodes,
+            options,
+            cordoned_at: None,
+            drained: BTreeSet::new(),
+            abandoned: false,
+            progress: Progress::Cordoning,
+        }
+    }
+
+    /// From now on it lifts its own cordons and hands back the pods that it released.
+    pub fn abandon(&mut self) {
+        (self.abandoned, self.progress) = (true, Progress::Finishing);
+    }
+
+    pub fn drained(&self) -> &BTreeSet<Symbol> {
+        &self.drained
+    }
+
+    pub fn plan(&mut self, snapshot: &Snapshot, now: Time) -> Plan {
+        let mut draft = Draft::new(snapshot, now);
+        // A node that is deleted meanwhile needs no draining.
+        let nodes: Vec<&Node> = self.nodes.iter().filter_map(|name| snapshot.nodes.get(name)).collect();
+        let next = nodes.iter().find(|node| !self.drained.contains(&node.name));
+        self.progress = match next.filter(|_| !self.abandoned) {
+            None => self.finish(snapshot, &nodes, &mut draft),
+            Some(_) if !self.cordon(&nodes, &mut draft) => Progress::Cordoning,
+            Some(node) => self.empty(snapshot, node, &mut draft),
+        };
+        draft.finish()
+    }
+
+    /// Returns whether all have been cordoned for long enough.
+    fn cordon(&mut self, nodes: &[&Node], draft: &mut Draft) -> bool {
+        for node in nodes.iter().filter(|node| !node.is_drained_by_hand()) {
+            match node.cordoned {
+                true => patch(node, None, Some(DrainMark::ForeignCordon), "it is cordoned already", draft),
+                false => patch(node, Some(true), Some(DrainMark::OwnCordon), "cordoned", draft),
+            }
+            self.cordoned_at = None;
+        }
+        draft.plan.actions.is_empty() && {
+            let since = *self.cordoned_at.get_or_insert(draft.now);
+            draft.reached(since + SETTLE)
+        }
+    }
+
+    fn finish(&self, snapshot: &Snapshot, nodes: &[&Node], draft: &mut Draft) -> Progress {
+        singleton::restore_abandoned(snapshot, |node| self.nodes.contains(node), draft);
+        for node in nodes.iter().filter(|node| node.drain_mark.is_some()) {
+            match self.abandoned && node.drain_mark == Some(DrainMark::OwnCordon) {
+                true => patch(node, Some(false), None, "uncordoned", draft),
+                false => patch(node, None, None, "it stays cordoned", draft),
+            }
+        }
+        if draft.plan.actions.is_empty() { Progress::Done } else { Progress::Finishing }
+    }
+
+    fn must_go(&self, snapshot: &Snapshot, pod: &Pod, draft: &mut Draft) -> bool {
+        let is_skipped =
+            pod.stops_by.zip(self.options.skip_wait_after).is_some_and(|(end, wait)| draft.reached(end + wait));
+        // Evicting what has been put straight back would never end.
+        let has_returned =
+            self.cordoned_at.is_some_and(|since| pod.created + SETTLE > since) && forecast::returns(snapshot, pod);
+        self.options.takes(pod) && pod.phase != PodPhase::Finished && !is_skipped && !has_returned
+    }
+
+    fn empty(&mut self, snapshot: &Snapshot, node: &Node, draft: &mut Draft) -> Progress {
+        let (options, name) = (&self.options, &node.name);
+        let on_node =
+            snapshot.pods.values().filter(|pod| pod.node.as_ref() == Some(name) && pod.phase != PodPhase::Finished);
+        let (going, staying): (Vec<&Pod>, Vec<&Pod>) = on_node.partition(|pod| self.must_go(snapshot, pod, draft));
+        let mut pods = Evacuation::of(snapshot, going.into_iter());
+        if let Some(objection) =
+            pods.running.iter().find_map(|pod| forecast::unpermitted(snapshot, pod, options, draft))
+        {
+            return Progress::Blocked(name.clone(), objection.reason);
+        }
+        let manner = Manner {
+            reason: Reason::new(Code::Requested, "its node is being drained"),
+            event: None,
+            grace: &|pod| options.grace.unwrap_or(pod.grace),
+            deletes: options.disable_eviction,
+            broken_before: (!options.skip_checks).then_some(draft.now - BROKEN_AFTER),
+        };
+        // That tally can free itself with time alone.
+        draft.reached(draft.now + Duration::from_secs(5));
+        let waiting = pods.advance(snapshot, &mut Budgets::new(snapshot), &manner, |_, _| None, draft).or_else(|| {
+            waiting_for_volumes(attached_volumes(snapshot, name, staying.into_iter())).filter(|_| node.ready)
+        });
+        if let Some(waiting) = waiting {
+            return Progress::Draining(name.clone(), waiting);
+        }
+
+        let checking = Reason::new(Code::WaitingForPods, "checking that it is empty");
+        let check = snapshot.checks.get(name).filter(|check| draft.now.since(check.at) < SETTLE * 5);
+        match check.map(|check| check.pods.iter().any(|pod| self.must_go(snapshot, pod, draft))) {
+            None => {
+                draft.act(Step::CheckNode { operation: name.clone(), node: name.clone() }, checking.clone(), Vec::new())
+            }
+            Some(true) => {}
+            Some(false) => {
+                self.drained.insert(name.clone());
+                draft.plan.wake = Some(draft.now);
+            }
+        }
+        Progress::Draining(name.clone(), checking)
+    }
+}

@@ -1,0 +1,148 @@
+//! Each rule's status, warnings and finalizer.
+
+use std::collections::BTreeMap;
+
+use model::{
+    Code, ConditionResult, DryRunResults, FailedNode, Kind, Node, NodeEvaluation, ObjectRef, Reason, Rule, RuleStatus,
+    Symbol, TaintStatus, Time, some_of, well_known,
+};
+
+use super::Verdict;
+use crate::{Notice, Pace, RuleTally, Step, draft::Draft, fleet::Fleet, marks::Gating};
+
+/// The schema's limit.
+const MOST_NODES: usize = 5000;
+/// These keep the object well below what etcd takes.
+const MOST_RESULTS: usize = 1000;
+const MOST_FAILURES: usize = 100;
+/// In a summary, which may have 4,096 characters.
+const LONGEST_NAMES: usize = 1000;
+
+type Selected<'f, 'a> = [(&'a Node, &'f Verdict<'a>)];
+
+pub(crate) fn report(fleet: &Fleet<'_>, gating: &Gating, draft: &mut Draft) {
+    for rule in fleet.snapshot.rules.values() {
+        let object = ObjectRef::cluster_scoped(Kind::NodeReadinessRule, &rule.name);
+        let selected: Vec<_> = fleet
+            .members
+            .iter()
+            .filter_map(|member| {
+                Some((member.node, member.verdicts.iter().find(|verdict| verdict.rule.name == rule.name)?))
+            })
+            .collect();
+        let dry_run = rule.spec.as_ref().is_ok_and(|spec| spec.dry_run).then(|| dry_run(&selected));
+        let held = selected.iter().filter(|(node, verdict)| verdict.is_tainted(node)).count() as u32;
+        draft.plan.gauges.rules.push(RuleTally {
+            rule: rule.name.clone(),
+            bootstrap_only: rule.spec.as_ref().is_ok_and(|spec| spec.bootstrap_only),
+            held,
+            released: selected.len() as u32 - held,
+            dry_run: dry_run.clone(),
+        });
+        if fleet.pace == Pace::Preview {
+            continue;
+        }
+
+        let is_clean = !gating.touched.contains(&rule.name) && !fleet.snapshot.incomplete.contains(&Kind::Node);
+        draft.set_finalizer(object.clone(), &rule.meta, well_known::RULE_FINALIZER, !(rule.meta.deleting && is_clean));
+        if rule.meta.deleting {
+            continue;
+        }
+        let withheld = gating.withheld.iter().filter(|((name, _), _)| *name == rule.name).map(|(_, reason)| reason);
+        for warning in rule.warnings(&fleet.snapshot.rules).iter().chain(withheld.take(1)) {
+            let event = match warning.code {
+                Code::InvalidSpec => "InvalidSpec",
+                Code::RuleConflict => "RuleConflict",
+                Code::RuleCaution => "RuleCaution",
+                _ => "TaintWithheld",
+            };
+            draft.plan.notices.push(Notice::new(object.clone(), &rule.meta.uid, event, warning).warning());
+        }
+        let now = draft.now.whole_seconds();
+        let enforced = if dry_run.is_some() { &[][..] } else { &selected };
+        let status = RuleStatus {
+            observed_generation: Some(rule.meta.generation.max(1)),
+            applied_nodes: enforced.iter().take(MOST_NODES).map(|(node, _)| node.name.clone()).collect(),
+            failed_nodes: failures(fleet, rule, &selected, gating, now),
+            node_evaluations: evaluations(rule, enforced, now),
+            dry_run_results: dry_run,
+        };
+        if status != rule.status && rule.spec.is_ok() {
+            let step =
+                Step::WriteRuleStatus { rule: rule.name.clone(), meta: rule.meta.clone(), status: Box::new(status) };
+            draft.act(step, Reason::new(Code::Reconciled, "its status has changed"), Vec::new());
+        }
+    }
+}
+
+fn evaluations(rule: &Rule, selected: &Selected<'_, '_>, now: Time) -> Vec<NodeEvaluation> {
+    let before: BTreeMap<&Symbol, &NodeEvaluation> =
+        rule.status.node_evaluations.iter().map(|old| (&old.node_name, old)).collect();
+    let mut shown = selected.to_vec();
+    shown.sort_by_key(|(node, verdict)| !verdict.is_tainted(node));
+    shown.truncate(MOST_RESULTS / rule.spec.as_ref().map_or(1, |spec| spec.conditions.len().max(1)));
+    shown.sort_by_key(|(node, _)| &node.name);
+    let evaluations = shown.into_iter().map(|(node, verdict)| {
+        let results = verdict.results().map(|(wanted, status)| ConditionResult {
+            r#type: wanted.r#type.clone(),
+            current_status: status.unwrap_or_default(),
+            required_status: wanted.required_status,
+            default_status: Some(wanted.default_status.unwrap_or_default()),
+        });
+        let condition_results: Vec<_> = results.collect();
+        let taint_status = if verdict.is_tainted(node) { TaintStatus::Present } else { TaintStatus::Absent };
+        let same = before
+            .get(&node.name)
+            .filter(|old| old.taint_status == taint_status && old.condition_results == condition_results);
+        let last_evaluation_time = same.map_or(now, |old| old.last_evaluation_time);
+        NodeEvaluation { node_name: node.name.clone(), condition_results, taint_status, last_evaluation_time }
+    });
+    evaluations.collect()
+}
+
+fn failures(
+    fleet: &Fleet<'_>,
+    rule: &Rule,
+    selected: &Selected<'_, '_>,
+    gating: &Gating,
+    now: Time,
+) -> Vec<FailedNode> {
+    let rivals: Vec<_> = rule.rivals(&fleet.snapshot.rules).collect();
+    let failures = selected.iter().filter_map(|(node, _)| {
+        let conflict =
+            || rivals.iter().find(|(_, spec)| spec.selector.matches(&node.labels)).map(|(rival, _)| rival.conflict());
+        let Reason { code, message } =
+            gating.withheld.get(&(rule.name.clone(), node.name.clone())).cloned().or_else(conflict)?;
+        let same = rule.status.failed_nodes.iter().find(|old| old.node_name == node.name && old.message == message);
+        let last_evaluation_time = same.map_or(now, |old| old.last_evaluation_time);
+        Some(FailedNode { node_name: node.name.clone(), reason: format!("{code:?}"), message, last_evaluation_time })
+    });
+    failures.take(MOST_FAILURES).collect()
+}
+
+fn dry_run(selected: &Selected<'_, '_>) -> DryRunResults {
+    let names = |chosen: &dyn Fn(&Node, &Verdict<'_>) -> bool| -> Vec<&Symbol> {
+        selected.iter().filter(|(node, verdict)| chosen(node, verdict)).map(|(node, _)| &node.name).collect()
+    };
+    let wants = |verdict: &Verdict<'_>| !verdict.passes() && !verdict.is_complete;
+    let add = names(&|node, verdict| wants(verdict) && !verdict.is_tainted(node));
+    let remove = names(&|node, verdict| !wants(verdict) && verdict.is_tainted(node));
+    let risky = names(&|_, verdict| verdict.statuses.contains(&None));
+    let parts = [
+        (&add, format!("would add {} taints", add.len())),
+        (&remove, format!("would remove {} taints", remove.len())),
+        (&risky, format!("{} nodes have missing conditions", risky.len())),
+    ];
+    let parts = parts.into_iter().filter(|(nodes, _)| !nodes.is_empty()).map(|(nodes, what)| {
+        let longest = nodes.iter().map(|name| name.len() + 2).max().unwrap_or(1);
+        format!("{what} ({})", some_of(nodes, (LONGEST_NAMES / longest).max(1)))
+    });
+    let summary = parts.collect::<Vec<_>>().join(", ");
+    DryRunResults {
+        affected_nodes: selected.len() as u32,
+        taints_to_add: add.len() as u32,
+        taints_to_remove: remove.len() as u32,
+        risky_operations: risky.len() as u32,
+        summary: if summary.is_empty() { "No changes needed".into() } else { summary },
+    }
+}
