@@ -74,7 +74,7 @@ impl Cloud {
         let endpoint = Endpoint { address: listener.local_addr()?, token: uuid::Uuid::new_v4().simple().to_string() };
         let (cloud, credentials) = (self.clone(), format!("Bearer {}", endpoint.token));
         let handler = async move |headers: HeaderMap, Json(request): Json<Request>| match headers.get(AUTHORIZATION) {
-            Some(given) if *given == *credentials => Ok(Json(cloud.call(request))),
+            Some(given) if *given == *credentials => Ok(Json(cloud.answer(request).await)),
             _ => Err(StatusCode::UNAUTHORIZED),
         };
         Ok((endpoint, async { drop(axum::serve(listener, Router::new().route("/", post(handler))).await) }))
@@ -119,6 +119,17 @@ impl Cloud {
         if let Some(machine) = machines.find(|machine| machine.id == *id && machine.state != MachineState::Deleting) {
             machine.state = new;
         }
+    }
+
+    /// A change takes effect at once, however late it is answered.
+    async fn answer(&self, request: Request) -> Answer {
+        let delay = self.state().groups.get(&request.group).and_then(|(.., options)| options.answer_time);
+        let delay = delay.filter(|_| request.call != GroupCall::Read);
+        let answer = self.call(request);
+        if let Some(delay) = delay {
+            tokio::time::sleep(delay.0).await;
+        }
+        answer
     }
 
     fn call(&self, Request { group: name, call }: Request) -> Answer {

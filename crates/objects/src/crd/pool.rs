@@ -90,7 +90,7 @@ pub(crate) struct Spec {
     /// The provider's placement group, or "" for none. A change rolls the pool.
     placement_group: Option<Symbol>,
     /// Settings that only one provider has.
-    /// For virtual: bootTime, startupTime, stock, quota, fault, allocatable, undeclaredTaints, lacks.
+    /// For virtual: bootTime, startupTime, answerTime, stock, quota, fault, allocatable, undeclaredTaints, lacks.
     #[schemars(schema_with = "any_object", default)]
     provider_options: Option<serde_json::Map<String, serde_json::Value>>,
     /// How a roll replaces nodes.

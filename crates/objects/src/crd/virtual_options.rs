@@ -23,6 +23,7 @@ pub enum VirtualFault {
 pub struct VirtualOptions {
     pub boot_time: Option<Span>,
     pub startup_time: Option<Span>,
+    pub answer_time: Option<Span>,
     pub stock: Option<u32>,
     pub quota: Option<u32>,
     pub fault: Option<VirtualFault>,

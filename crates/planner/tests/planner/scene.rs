@@ -75,6 +75,9 @@ impl Scene {
                     pool.meta.finalizers.clone_from(&known.meta.finalizers);
                 }
             }
+            if let (Object::Rule(rule), Some(known)) = (&mut decoded, self.snapshot.rules.get(&id.key.name)) {
+                rule.meta = known.meta.clone();
+            }
             self.snapshot.insert(&id, decoded);
         }
         self
@@ -175,6 +178,40 @@ impl Scene {
         self.snapshot.pods.get_mut(&key(name)).unwrap()
     }
 
+    pub fn pool(&mut self, name: &str) -> &mut Pool {
+        self.snapshot.pools.get_mut(&name.into()).unwrap()
+    }
+
+    pub fn rule(&mut self, name: &str) -> &mut Rule {
+        self.snapshot.rules.get_mut(&name.into()).unwrap()
+    }
+
+    pub fn set_ready(&mut self, node: &str, ready: bool) -> &mut Self {
+        (self.node(node).ready, self.node(node).ready_changed) = (ready, self.now);
+        let pods = self.snapshot.pods.values_mut().filter(|pod| pod.node.as_deref() == Some(node));
+        pods.for_each(|pod| pod.ready = ready);
+        self
+    }
+
+    pub fn report(&mut self, node: &str, condition: &str, holds: bool) -> &mut Self {
+        let (now, status) = (self.now, if holds { ConditionStatus::True } else { ConditionStatus::False });
+        let conditions = &mut self.node(node).conditions;
+        conditions.retain(|known| known.kind != condition);
+        conditions.push(NodeCondition {
+            kind: condition.into(),
+            status,
+            since: now,
+            heartbeat: now,
+            ..Default::default()
+        });
+        self
+    }
+
+    /// The nodes that have a taint with this key.
+    pub fn tainted(&self, key: &str) -> Vec<&str> {
+        self.snapshot.nodes.values().filter(|node| node.has_taint(key)).map(|node| node.name.as_str()).collect()
+    }
+
     pub fn delete_pod(&mut self, name: &str) -> &mut Self {
         self.snapshot.pods.remove(&key(name)).unwrap();
         self
@@ -259,7 +296,9 @@ impl Scene {
             Step::ForgetOperation { name, .. } => drop(snapshot.operations.remove(&name)),
             Step::WritePoolStatus { pool, status, .. } => snapshot.pools.get_mut(&pool).unwrap().status = *status,
             Step::WriteAutoscalerStatus { status, .. } => snapshot.autoscaler.as_mut().unwrap().status = status,
-            Step::PatchNode(patch) => patch.apply(self.node(&patch.node)),
+            Step::PatchNode(patch) => {
+                snapshot.nodes.get_mut(&patch.node).into_iter().for_each(|node| patch.apply(node))
+            }
             Step::Evict { pod, grace, .. } => {
                 snapshot.pods.get_mut(&pod).unwrap().stops_by = Some(self.now + grace);
                 self.evicted.push(pod.name.to_string());

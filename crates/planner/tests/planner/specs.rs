@@ -126,3 +126,32 @@ pub fn budget(app: &str, desired_healthy: u32, allowed: u32) -> Value {
 pub fn daemon_set(name: &str, cpu: f64) -> Value {
     object("apps/v1", "DaemonSet", name).spec(json!({"template": {"spec": pod(name, cpu)["spec"]}}))
 }
+
+/// As a manifest, so that what it allows follows the pods.
+pub fn min_available(app: &str, pods: u32) -> Value {
+    budget(app, pods, 0).with(json!({"metadata": {"uid": null}, "status": null}))
+}
+
+/// Held at `size` nodes of 4 CPUs.
+pub fn fixed(name: &str, size: u32) -> Value {
+    pool(name, 4.0).spec(json!({"autoscaling": false, "maxSize": null, "size": size, "version": "1.34.3"}))
+}
+
+/// `web-1` on `p-1`, and so on, with their ReplicaSet.
+pub fn one_on_each(nodes: usize, cpu: f64) -> impl Iterator<Item = Value> {
+    let pods = (1..=nodes).map(move |at| running(&format!("web-{at}"), cpu, &format!("p-{at}")));
+    pods.chain([object("apps/v1", "ReplicaSet", "web").spec(json!({"replicas": nodes}))])
+}
+
+pub const GATE: &str = "readiness.k8s.io/network";
+pub const NETWORK: &str = "example.com/Network";
+
+/// Continuous, on pool `p`.
+pub fn rule(name: &str) -> Value {
+    object("readiness.node.x-k8s.io/v1alpha1", "NodeReadinessRule", name).spec(json!({
+        "enforcementMode": "continuous",
+        "nodeSelector": {"matchLabels": {"poolwright.dev/pool": "p"}},
+        "conditions": [{"type": NETWORK, "requiredStatus": "True"}],
+        "taint": {"key": GATE, "effect": "NoSchedule"},
+    }))
+}

@@ -1,14 +1,17 @@
 //! A sandbox, and an operator that can be killed.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     time::{Duration, Instant},
 };
 
+use k8s_openapi::api::core::v1::Node;
 use objects::Notes;
 use sandbox::{Options, Process, Sandbox};
 use serde_json::{Value, json};
 
+pub use super::specs::*;
 use crate::command::{Outcome, command, run};
 
 const DEADLINE: Duration = Duration::from_mins(2);
@@ -44,8 +47,10 @@ pub async fn request(client: &kube::Client, method: &str, path: &str, body: &Val
 }
 
 fn path(collection: &str) -> String {
-    let root = match collection.split('/').next().unwrap() {
-        "nodepools" | "autoscalers" | "nodeoperations" => API,
+    let root = match collection.split(['/', '?']).next().unwrap() {
+        "nodepools" | "autoscalers" | "nodeoperations" | "pauses" => API,
+        "nodereadinessrules" => "/apis/readiness.node.x-k8s.io/v1alpha1",
+        "poddisruptionbudgets" => "/apis/policy/v1/namespaces/default",
         "nodes" => "/api/v1",
         "deployments" => "/apis/apps/v1/namespaces/default",
         "volumeattachments" => "/apis/storage.k8s.io/v1",
@@ -53,33 +58,6 @@ fn path(collection: &str) -> String {
         _ => "/api/v1/namespaces/default",
     };
     format!("{root}/{collection}")
-}
-
-pub fn pool(name: &str, spec: Value) -> Value {
-    let mut all = json!({
-        "provider": "virtual", "nodeType": "POP2-4C-16G", "zone": "fr-par-1", "autoscaling": true, "maxSize": 9,
-        "providerOptions": {"bootTime": "500ms"},
-    });
-    all.as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
-    json!({"apiVersion": "poolwright.dev/v1alpha1", "kind": "NodePool", "metadata": {"name": name}, "spec": all})
-}
-
-/// Short waits, unless `spec` says otherwise.
-pub fn settings(spec: Value) -> Value {
-    let mut all = json!({"scaleDownUnneededTime": "2s", "scaleDownDelayAfterAdd": "2s", "drainDelayAfterTaint": "1s"});
-    all.as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
-    json!({"apiVersion": "poolwright.dev/v1alpha1", "kind": "Autoscaler", "metadata": {"name": "default"}, "spec": all})
-}
-
-pub fn deployment(name: &str, replicas: u32, limits: Value) -> Value {
-    let template = json!({
-        "metadata": {"labels": {"app": name}},
-        "spec": {"containers": [{"name": "main", "image": "app", "resources": {"limits": limits}}]},
-    });
-    json!({
-        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name},
-        "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template},
-    })
 }
 
 pub fn text(value: &Value) -> String {
@@ -90,6 +68,18 @@ pub fn is_serving(pod: &Value) -> bool {
     let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
     pod["metadata"]["deletionTimestamp"].is_null()
         && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+/// Waits until the process that writes the log shows this line among its metrics.
+pub async fn shows_metric(log: impl Fn() -> String, line: &str) {
+    let http = providers::http_client().no_proxy().build().unwrap();
+    eventually(line, async || {
+        let log = log();
+        let Some((_, rest)) = log.rsplit_once("serving health and metrics on ") else { return false };
+        let answer = http.get(format!("{}/metrics", rest.lines().next().unwrap())).send().await;
+        answer.unwrap().text().await.unwrap().lines().any(|shown| shown == line)
+    })
+    .await;
 }
 
 pub struct Cluster {
@@ -111,6 +101,32 @@ impl Cluster {
         cluster
     }
 
+    /// Pool `p` with one replica of `web` on each node.
+    pub async fn serving_on(nodes: u32, spec: Value) -> Self {
+        let mut cluster = Self::start().await;
+        cluster.apply([fixed("p", nodes, spec), settings(json!({}))]).await;
+        cluster.start_operator(&["--listen", "127.0.0.1:0"]);
+        cluster.usable("p", nodes).await;
+        cluster.tainted("node.kubernetes.io/not-ready", &[]).await;
+        let mut web = spread("web", nodes);
+        web["spec"]["template"]["metadata"]["annotations"] = json!({"sandbox.poolwright.dev/stop-time": "1s"});
+        cluster.apply([web]).await;
+        let hosts =
+            BTreeSet::from_iter(cluster.serving(nodes as usize).await.iter().map(|pod| text(&pod["spec"]["nodeName"])));
+        assert_eq!(hosts.len(), nodes as usize);
+        cluster
+    }
+
+    /// Waits until the disruption controller has counted its pods.
+    pub async fn protect(&self, app: &str, pods: u32) {
+        self.apply([min_available(app, pods)]).await;
+        eventually("the budget is counted", async || {
+            let budget = self.get(&format!("poddisruptionbudgets/{app}")).await;
+            budget["status"]["observedGeneration"] == budget["metadata"]["generation"]
+        })
+        .await;
+    }
+
     pub fn start_operator(&mut self, arguments: &[&str]) {
         let mut command = command(&["run", "--verbose", "--kubeconfig"]);
         let log =
@@ -130,6 +146,25 @@ impl Cluster {
 
     pub fn run(&self, arguments: &[&str], input: &str) -> Outcome {
         run(&[arguments, &["--kubeconfig", self.sandbox.kubeconfig().to_str().unwrap()]].concat(), input)
+    }
+
+    /// For a command that waits on the sandbox, which runs on the test's own thread.
+    pub async fn command(&self, line: &str) -> Outcome {
+        let line = format!("{line} --kubeconfig {}", self.sandbox.kubeconfig().display());
+        let running = tokio::task::spawn_blocking(move || run(&Vec::from_iter(line.split(' ')), ""));
+        tokio::time::timeout(DEADLINE, running).await.unwrap().unwrap()
+    }
+
+    /// Returns what it printed.
+    pub async fn succeeds(&self, line: &str) -> String {
+        let outcome = self.command(line).await;
+        assert_eq!(outcome.status, 0, "{line}: {}{}", outcome.stdout, outcome.stderr);
+        outcome.stdout + &outcome.stderr
+    }
+
+    /// Waits until the operator, started with `--listen`, shows this line among its metrics.
+    pub async fn metric(&self, line: &str) {
+        shows_metric(|| self.log(), line).await;
     }
 
     pub async fn apply(&self, objects: impl IntoIterator<Item = Value>) {
@@ -196,6 +231,71 @@ impl Cluster {
                 .map(|taint| format!("{} {}", text(&node["metadata"]["name"]), text(&taint["key"])))
         });
         taints.filter(|taint| taint.contains("poolwright.dev/")).collect()
+    }
+
+    pub async fn nodes_where(&self, holds: impl Fn(&Value) -> bool) -> Vec<String> {
+        self.list("nodes").await.iter().filter(|node| holds(node)).map(|node| text(&node["metadata"]["name"])).collect()
+    }
+
+    /// Waits until just these nodes have a taint with the key.
+    pub async fn tainted(&self, key: &str, nodes: &[&str]) {
+        let has =
+            |node: &Value| node["spec"]["taints"].as_array().into_iter().flatten().any(|taint| taint["key"] == key);
+        eventually(&format!("{nodes:?} have {key}"), async || self.nodes_where(has).await == nodes).await;
+    }
+
+    pub async fn annotate(&self, resource: &str, key: &str, value: Option<&str>) {
+        self.patch(resource, json!({"metadata": {"annotations": {key: value}}})).await;
+    }
+
+    pub async fn stop_kubelet(&self, node: &str, how: &str) {
+        self.annotate(&format!("nodes/{node}"), "sandbox.poolwright.dev/stopped", Some(how)).await;
+    }
+
+    pub async fn report(&self, node: &str, condition: &str, status: &str) {
+        let now = model::Time::from(std::time::SystemTime::now());
+        let condition =
+            json!({"type": condition, "status": status, "lastHeartbeatTime": now, "lastTransitionTime": now});
+        let (nodes, patch) =
+            (kube::Api::<Node>::all(self.client.clone()), json!({"status": {"conditions": [condition]}}));
+        nodes.patch_status(node, &Default::default(), &kube::api::Patch::Strategic(patch)).await.unwrap();
+    }
+
+    /// Waits until there is an operation of the type in the phase, and returns it.
+    pub async fn operation(&self, kind: &str, phase: &str) -> Value {
+        let mut found = None;
+        eventually(&format!("a {kind} is {phase}"), async || {
+            let mut operations = self.list("nodeoperations").await.into_iter();
+            found = operations
+                .rfind(|operation| operation["spec"]["type"] == kind && operation["status"]["phase"] == phase);
+            found.is_some()
+        })
+        .await;
+        found.unwrap()
+    }
+
+    /// Kills the operator in the phase, once `is_under_way` holds, and starts another.
+    pub async fn crash_in(&mut self, kind: &str, phase: &str, mut is_under_way: impl AsyncFnMut(&Self) -> bool) {
+        let name = text(&self.operation(kind, phase).await["metadata"]["name"]);
+        eventually(&format!("{phase} is under way"), async || is_under_way(self).await).await;
+        self.kill_operator();
+        assert_eq!(self.get(&format!("nodeoperations/{name}")).await["status"]["phase"], phase, "the kill came late");
+        self.start_operator(&[]);
+    }
+
+    pub async fn is_evicting(&self) -> bool {
+        self.list("pods").await.iter().any(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
+    }
+
+    /// Waits until the pool has just this many nodes, all usable, and nothing left to roll.
+    pub async fn usable(&self, pool: &str, count: u32) {
+        eventually(&format!("{pool} has {count} usable nodes"), async || {
+            let pool = self.get(&format!("nodepools/{pool}")).await;
+            let status = &pool["status"];
+            let is_current = status["observedGeneration"] == pool["metadata"]["generation"] && status["roll"].is_null();
+            is_current && ["usable", "nodes", "target"].iter().all(|field| status[field] == count)
+        })
+        .await;
     }
 
     /// Waits for an event, and returns its message.

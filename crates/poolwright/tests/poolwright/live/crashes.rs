@@ -78,7 +78,7 @@ async fn a_kill_at_each_stage_of_a_drain_is_resumed() {
     for stage in ["tainted", "evicting", "deleting"] {
         eventually(stage, async || match stage {
             "tainted" => is_draining(&cluster).await,
-            "evicting" => cluster.list("pods").await.iter().any(|pod| !pod["metadata"]["deletionTimestamp"].is_null()),
+            "evicting" => cluster.is_evicting().await,
             _ => {
                 cluster.list("nodeoperations").await.iter().any(|operation| operation["status"]["phase"] == "Deleting")
             }

@@ -2,9 +2,17 @@
 
 mod cluster;
 mod crashes;
+mod drain;
 mod example;
 mod faults;
+mod healing;
+mod kubelets;
+mod orders;
+mod readiness;
+mod reporter;
 mod resources;
+mod rolls;
 mod sandbox_command;
+mod specs;
 
 pub use cluster::{eventually, request};

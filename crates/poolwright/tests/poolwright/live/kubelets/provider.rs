@@ -1,0 +1,115 @@
+//! A provider of one group whose machines run real kubelets. It speaks the sandbox cloud's protocol.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::{Child, Command},
+    sync::{Arc, Mutex},
+    time::SystemTime,
+};
+
+use axum::{Json, Router, routing::post};
+use engine::GroupCall;
+use model::{Group, GroupSpec, Machine, MachineState, ProviderId, Symbol, well_known};
+use providers::virtual_cloud::{Answer, Endpoint, Request};
+use sandbox::ControlPlane;
+
+pub const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kubelets");
+
+#[derive(Default)]
+struct Rack {
+    work: PathBuf,
+    kubelet: PathBuf,
+    kubeconfig: PathBuf,
+    spec: Option<GroupSpec>,
+    group: Group,
+    made: u32,
+    running: BTreeMap<Symbol, Child>,
+}
+
+pub struct Provider(Arc<Mutex<Rack>>);
+
+impl Provider {
+    pub async fn serve(work: &Path, control_plane: &mut ControlPlane) -> Self {
+        let (kubelet, kubeconfig) = (control_plane.tools().path("kubelet"), control_plane.kubeconfig());
+        let rack = Arc::new(Mutex::new(Rack { work: work.into(), kubelet, kubeconfig, ..Rack::default() }));
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        control_plane.announce(&Endpoint { address: listener.local_addr().unwrap(), token: "none".into() }).unwrap();
+        let served = rack.clone();
+        let handler = async move |Json(request): Json<Request>| {
+            Json(tokio::task::spawn_blocking(move || served.lock().unwrap().call(request)).await.unwrap())
+        };
+        tokio::spawn(axum::serve(listener, Router::new().route("/", post(handler))).into_future());
+        Self(rack)
+    }
+
+    pub fn machines(&self) -> Vec<String> {
+        self.0.lock().unwrap().running.keys().map(Symbol::to_string).collect()
+    }
+
+    pub fn kill_kubelet(&self, name: &str) {
+        assert!(self.0.lock().unwrap().script(name).arg("kill-kubelet").status().unwrap().success());
+    }
+}
+
+impl Rack {
+    fn script(&self, name: &str) -> Command {
+        let spec = self.spec.as_ref().unwrap();
+        let labels =
+            [well_known::POOL_LABEL, well_known::ZONE].map(|key| format!("{key}={}", spec.labels.get(key).unwrap()));
+        let taints = Vec::from_iter(spec.gates.iter().map(ToString::to_string));
+        let mut script = Command::new(format!("{SCRIPTS}/machine.sh"));
+        script.envs([("WORK", &self.work), ("KUBELET", &self.kubelet), ("KUBECONFIG_FILE", &self.kubeconfig)]).envs([
+            ("NAME", name),
+            ("INDEX", name.rsplit('-').next().unwrap()),
+            ("LABELS", &labels.join(",")),
+            ("TAINTS", &taints.join(",")),
+            ("PROVIDER_ID", &format!("rack://{name}")),
+        ]);
+        script
+    }
+
+    fn power_on(&mut self, name: &Symbol) {
+        self.running.insert(name.clone(), self.script(name).spawn().unwrap());
+    }
+
+    /// Returns whether it was on.
+    fn power_off(&mut self, name: &Symbol) -> bool {
+        let Some(mut machine) = self.running.remove(name) else { return false };
+        assert!(Command::new("sh").args(["-c", &format!("kill {}", machine.id())]).status().unwrap().success());
+        machine.wait().is_ok()
+    }
+
+    fn call(&mut self, Request { group, call }: Request) -> Answer {
+        match call {
+            GroupCall::Configure(spec) => (self.group.revision, self.spec) = (spec.revision.clone(), Some(*spec)),
+            GroupCall::Resize { from, to } if from == self.group.target => (from..to).for_each(|_| self.add(&group)),
+            GroupCall::DeleteMachine(id) if self.power_off(&id) => {
+                self.group.machines.retain(|machine| machine.id != id)
+            }
+            GroupCall::Reboot { machine: id, token } => {
+                let machine = self.group.machines.iter_mut().find(|machine| machine.id == id).unwrap();
+                if machine.last_reboot.replace(token.clone()) != Some(token) && self.power_off(&id) {
+                    self.power_on(&id);
+                }
+            }
+            _ => {}
+        }
+        self.group.target = self.group.machines.len() as u32;
+        Ok(self.spec.is_some().then(|| self.group.clone()))
+    }
+
+    fn add(&mut self, group: &Symbol) {
+        self.made += 1;
+        let id = Symbol::from(format!("{group}-{}", self.made));
+        self.power_on(&id);
+        self.group.machines.push(Machine {
+            provider_id: ProviderId::normalise(&format!("rack://{id}")),
+            id,
+            state: MachineState::Running,
+            created: SystemTime::now().into(),
+            make: self.spec.as_ref().unwrap().make.clone(),
+            last_reboot: None,
+        });
+    }
+}
