@@ -8,7 +8,7 @@ use std::{
 use model::{Key, Kind, NodeCheck, ObjectRef, Snapshot, Symbol, Time};
 use planner::{Action, Step};
 
-use crate::{ApiFault, GroupCall, Output, Reply, RequestId, cache::Cache, groups::Groups};
+use crate::{ApiError, ApiFault, GroupCall, Output, Reply, RequestId, cache::Cache, groups::Groups};
 
 const MAX_IN_FLIGHT: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -113,6 +113,7 @@ impl Executor {
         // A failure is remembered a while after its step was last wanted, since plans want it only now and then.
         self.retries.retain(|subject, (_, time)| now < *time + LONGEST_RETRY || busy.contains(subject));
 
+        snapshot.unwritable.retain(|node, _| self.retries.contains_key(&Subject::Node(node.clone())));
         for action in actions {
             let subject = Subject::of(&action.step);
             let resting = self.retries.get(&subject).is_some_and(|(_, time)| now < *time);
@@ -189,6 +190,9 @@ impl Executor {
         (*time, *failures) = (now + first.saturating_mul(1 << (*failures).min(10)).min(LONGEST_RETRY), *failures + 1);
         match &action.step {
             Step::Evict { pod, .. } | Step::DeletePod { pod, .. } => drop(cache.snapshot.evicting.remove(pod)),
+            Step::PatchNode(patch) if fault != ApiFault::Outdated => {
+                drop(cache.snapshot.unwritable.insert(patch.node.clone(), message.clone()))
+            }
             Step::StartOperation(_) if fault == ApiFault::Unknown => self.unconfirmed.push(action.clone()),
             Step::StartOperation(operation)
                 if cache.snapshot.operations.get(&operation.name).is_some_and(|known| !known.is_stored()) =>
@@ -198,7 +202,7 @@ impl Executor {
             _ => {}
         }
         if fault != ApiFault::Outdated {
-            outbox.push(Output::Failed(action, message));
+            outbox.push(Output::Failed(action, ApiError { fault, message }));
         }
         true
     }

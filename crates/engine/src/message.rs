@@ -42,6 +42,8 @@ pub enum ApiFault {
     Outdated,
     /// It certainly had no effect.
     Refused,
+    /// Likewise, but it may be allowed later: a 429.
+    Postponed,
     /// It may have had its effect.
     Unknown,
 }
@@ -87,5 +89,5 @@ pub enum Output {
     /// For the log: an action has succeeded, or in a dry run would have been taken.
     Did(Action),
     /// For the log: it will be tried again if it is still wanted.
-    Failed(Action, String),
+    Failed(Action, ApiError),
 }

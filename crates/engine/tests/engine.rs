@@ -215,3 +215,16 @@ fn a_dry_run_reports_each_intention_once_and_asks_for_nothing() {
     );
     assert!(rig.group.revision.is_empty());
 }
+
+#[test]
+fn a_gate_does_not_wait_for_a_batch_of_pods_and_the_order_still_does() {
+    let spec = json!({
+        "enforcementMode": "continuous", "nodeSelector": {}, "conditions": [{"type": "c", "requiredStatus": "True"}],
+        "taint": {"key": "readiness.k8s.io/k", "effect": "NoSchedule"},
+    });
+    let mut rig = Rig::new(false);
+    rig.send([changed(Kind::NodeReadinessRule, "r", 1, json!({"spec": spec}))]).run(1);
+    rig.send([pod("a"), changed(Kind::Node, "n", 1, json!({}))]).run(0);
+    assert!(rig.open.iter().any(|output| matches!(output, Output::Api(_, Step::PatchNode(_)))));
+    assert_eq!((rig.starts().len(), rig.run(1).starts().len()), (0, 1));
+}

@@ -42,7 +42,7 @@ codes! {
     // How a roll stands.
     RollPaused RollHalted Canary ReplacementOutdated ReplacementUnusable PodsNotReady WaitingForNewPool
     // Readiness rules.
-    Gated RuleCaution RuleConflict TaintCapReached GateRace
+    Gated RuleCaution RuleConflict TaintCapReached GateRace EvaluationError
     // How an operation stands or ended.
     WaitingForNewNode WaitingForReboot ProvingHealth StillUnhealthy Recovered Withdrawn YieldedToRepair Forced
     WaitingForProvider WaitingForScheduler WaitingForPods WaitingForReplacements WaitingForVolumes

@@ -60,12 +60,22 @@ pub enum Request {
     Delete,
 }
 
-/// The `poolwright.dev/drain` annotation: `poolwright drain` is at work, and whose the cordon is.
+/// The `poolwright.dev/drain` annotation: `poolwright drain` is at work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum DrainMark {
-    OwnCordon,
-    ForeignCordon,
+#[serde(rename_all = "camelCase")]
+pub struct DrainMark {
+    pub version: u32,
+    pub own_cordon: bool,
+    /// The command renews it, so one that was killed holds nothing up for long.
+    pub until: Time,
+}
+
+impl DrainMark {
+    pub const VERSION: u32 = 1;
+
+    pub fn parse(annotation: &str) -> Option<DrainMark> {
+        serde_json::from_str::<DrainMark>(annotation).ok().filter(|mark| mark.version == Self::VERSION)
+    }
 }
 
 impl Node {
@@ -91,9 +101,13 @@ impl Node {
         self.conditions.iter().find(|condition| condition.kind == *kind)
     }
 
-    /// Uncordoning the node ends it, so one that was killed leaves nothing that `kubectl uncordon` does not undo.
-    pub fn is_drained_by_hand(&self) -> bool {
-        self.cordoned && self.drain_mark.is_some()
+    /// The mark of a `poolwright drain` that is still at work. Uncordoning the node ends that too.
+    pub fn drain_by_hand(&self, now: Time) -> Option<DrainMark> {
+        self.drain_mark.filter(|mark| self.cordoned && now < mark.until)
+    }
+
+    pub fn is_held(&self, now: Time) -> bool {
+        self.held_until.is_some_and(|until| now < until)
     }
 
     pub fn unhealthy_since(&self) -> Option<Time> {

@@ -32,6 +32,8 @@ pub struct Snapshot {
     pub groups: BTreeMap<Symbol, GroupView>,
     /// Pods whose eviction has been sent and that the cache does not yet show terminating.
     pub evicting: BTreeSet<Key>,
+    /// By node: why the last write to it failed.
+    pub unwritable: BTreeMap<Symbol, String>,
     /// By operation.
     pub checks: BTreeMap<Symbol, NodeCheck>,
     /// By operation: its node's recent events.

@@ -1,10 +1,10 @@
 //! `poolwright drain` on a live cluster.
 
-use std::{pin::pin, time::Duration};
+use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use anyhow::Result;
-use engine::{Action, Engine, Output, Step};
-use model::Symbol;
+use engine::{Action, ApiError, ApiFault, Engine, Output};
+use model::{ObjectRef, Symbol};
 use planner::by_hand::{Drain, Progress};
 use providers::Providers;
 
@@ -12,7 +12,7 @@ use crate::{Connection, driver::Driver};
 
 /// How long giving the nodes back may take.
 const UNDO_DEADLINE: Duration = Duration::from_secs(30);
-/// A write that fails this often will not succeed. An eviction is different: its budget may recover.
+/// A write that fails this often will not succeed. A 429 is different: the budget may recover.
 const MOST_FAILURES: u32 = 5;
 
 pub enum DrainNews<'a> {
@@ -36,7 +36,7 @@ struct Session<F> {
     tell: F,
     progress: Progress,
     drained: Vec<Symbol>,
-    failures: u32,
+    failures: BTreeMap<ObjectRef, u32>,
 }
 
 /// Drains until it is done or `stop` gives a reason not to. Then it lifts its own cordons.
@@ -47,7 +47,8 @@ pub async fn drain(
     tell: impl FnMut(DrainNews<'_>),
 ) -> DrainEnd {
     let driver = Driver::start(connection.api.clone(), Providers::default(), Engine::for_drain(drain));
-    let mut session = Session { driver, tell, progress: Progress::Cordoning, drained: Vec::new(), failures: 0 };
+    let mut session =
+        Session { driver, tell, progress: Progress::Cordoning, drained: Vec::new(), failures: BTreeMap::new() };
     let why = tokio::select! {
         why = pin!(stop) => why,
         outcome = session.finish() => match outcome {
@@ -56,7 +57,7 @@ pub async fn drain(
         },
     };
     session.driver.engine.abandon_drain();
-    session.failures = 0;
+    session.failures.clear();
     // Nothing is written before everything has been listed.
     let undone = !session.driver.engine.is_synced()
         || matches!(tokio::time::timeout(UNDO_DEADLINE, session.finish()).await, Ok(Ok(())));
@@ -70,18 +71,15 @@ impl<F: FnMut(DrainNews<'_>)> Session<F> {
             for output in self.driver.act() {
                 match &output {
                     Output::Did(action) => {
-                        self.failures = 0;
+                        self.failures.remove(&crate::describe(&action.step).1);
                         (self.tell)(DrainNews::Did(action));
                     }
-                    Output::Failed(action, why) => {
-                        let is_refusal =
-                            matches!(action.step, Step::Evict { .. }) && !why.contains("is forbidden: User");
-                        self.failures += u32::from(!is_refusal);
-                        anyhow::ensure!(
-                            self.failures < MOST_FAILURES,
-                            "could not {}: {why}",
-                            crate::describe(&action.step).2
-                        );
+                    Output::Failed(action, ApiError { fault, message: why }) => {
+                        let (_, object, what) = crate::describe(&action.step);
+                        let failures = self.failures.entry(object).or_default();
+                        // The pods of a namespace that is being deleted go by themselves.
+                        *failures += u32::from(*fault != ApiFault::Postponed && !why.contains("is being terminated"));
+                        anyhow::ensure!(*failures < MOST_FAILURES, "could not {what}: {why}");
                         (self.tell)(DrainNews::Failed(action, why));
                     }
                     _ => {}

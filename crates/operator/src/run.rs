@@ -78,7 +78,7 @@ pub async fn run(connection: Connection, options: Options) -> Result<()> {
                     metrics.did(&action);
                 }
                 (Output::Failed(action, why), _) => {
-                    log::failed(&action, &why);
+                    log::failed(&action, &why.message);
                     metrics.failed(&action);
                 }
                 (Output::Api(..) | Output::Provider(..), _) => {}

@@ -40,7 +40,7 @@ impl Use {
             return Some(Use::Repair);
         }
         let evicted = marks::is_evicting_by_taint(member) || node.gates.iter().any(|gate| gate.evicted);
-        (evicted || node.is_drained_by_hand()).then_some(Use::Planned)
+        (evicted || member.drained_by_hand).then_some(Use::Planned)
     }
 }
 

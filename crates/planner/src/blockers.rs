@@ -49,12 +49,12 @@ pub(crate) fn veto(fleet: &Fleet<'_>, member: &Member<'_>, motive: Motive) -> Op
         (fleet.pace == Pace::Live && member.machine.is_none())
             .then(|| Reason::new(Code::NoMachine, "its providerID matches no machine of the group"))
     };
-    marked(node, member.held, motive).or_else(|| pool.removal_veto(fleet.pace)).or_else(unmatched)
+    marked(node, motive, fleet.now).or_else(|| pool.removal_veto(fleet.pace)).or_else(unmatched)
 }
 
 /// What the node's own annotations say against it.
-pub(crate) fn marked(node: &model::Node, held: bool, motive: Motive) -> Option<Reason> {
-    if let Some(until) = node.held_until.filter(|_| held) {
+pub(crate) fn marked(node: &model::Node, motive: Motive, now: Time) -> Option<Reason> {
+    if let Some(until) = node.held_until.filter(|_| node.is_held(now)) {
         let end = if until == Time::NEVER { "it is released".into() } else { until.to_string() };
         return Some(Reason::new(Code::Held, format!("it is held until {end}")));
     }
@@ -66,7 +66,7 @@ pub(crate) fn marked(node: &model::Node, held: bool, motive: Motive) -> Option<R
             "it is marked scale-down-disabled",
         ),
         (node.do_not_disrupt && is_planned, Code::DoNotDisrupt, "it is marked karpenter.sh/do-not-disrupt"),
-        (node.is_drained_by_hand(), Code::BeingDrained, "`poolwright drain` is at work on it"),
+        (node.drain_by_hand(now).is_some(), Code::BeingDrained, "`poolwright drain` is at work on it"),
         (
             node.state_unreadable,
             Code::StateUnreadable,

@@ -50,6 +50,11 @@ fn workload(pod: &Pod) -> Option<(&Symbol, &Owner)> {
         .map(|owner| (&pod.key.namespace, owner))
 }
 
+/// How many replicas a workload without a budget may be short of.
+fn at_once(replicas: u32) -> u32 {
+    (replicas / 4).max(1)
+}
+
 impl<'a> Budgets<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let budgets: Vec<_> = snapshot.budgets.iter().collect();
@@ -162,11 +167,12 @@ impl<'a> Budgets<'a> {
             Err(overlap) => return Some(overlap),
         };
         let Tally { key, desired, expected, .. } = tally;
-        (tally.allowed == 0 && desired >= expected && *expected > 0 && !self.is_spared(pod, tally)).then(|| {
-            let pods = model::counted(*expected as usize, "pod");
-            let message =
-                format!("the disruption budget {key} wants {desired} of {pods}, so it never allows an eviction");
-            Reason::new(Code::PdbBlocks, message)
+        (tally.allowed == 0 && desired >= expected && !self.is_spared(pod, tally)).then(|| {
+            let why = match expected {
+                0 => "cannot count its pods".into(),
+                _ => format!("wants {desired} of {}", model::counted(*expected as usize, "pod")),
+            };
+            Reason::new(Code::PdbBlocks, format!("the disruption budget {key} {why}, so it never allows an eviction"))
         })
     }
 
@@ -236,9 +242,16 @@ impl<'a> Budgets<'a> {
     /// Why a pod without a budget could not be evicted however long a drain waited.
     pub fn is_last_ready(&self, pod: &'a Pod) -> Option<Reason> {
         let (wanted, replicas) = self.replicas(pod).filter(|_| pod.ready && !self.is_covered(pod))?;
-        (wanted > 1 && replicas.ready <= 1).then(|| {
-            Reason::new(Code::LastReadyReplica, format!("{} is the only Ready one of {wanted} replicas", pod.key))
-        })
+        let existing = replicas.ready + replicas.stopping + replicas.unready.len() as u32;
+        let message = match wanted {
+            0 | 1 => return None,
+            _ if replicas.ready <= 1 => format!("{} is the only Ready one of {wanted} replicas", pod.key),
+            _ if wanted.saturating_sub(existing) >= at_once(wanted) => {
+                format!("{} is one of only {existing} of {wanted} replicas", pod.key)
+            }
+            _ => return None,
+        };
+        Some(Reason::new(Code::LastReadyReplica, message))
     }
 
     /// Takes one eviction from the pod's budget, or says why not now.
@@ -254,7 +267,7 @@ impl<'a> Budgets<'a> {
         if let Some((wanted, replicas)) = self.replicas(pod) {
             let ready = replicas.ready.saturating_sub(self.evicted.get(&workload).copied().unwrap_or(0));
             let broken = replicas.unready.iter().filter(|created| **created < broken_before).count() as u32;
-            if wanted > 1 && (ready <= 1 || wanted.saturating_sub(ready + broken) >= (wanted / 4).max(1)) {
+            if wanted > 1 && (ready <= 1 || wanted.saturating_sub(ready + broken) >= at_once(wanted)) {
                 let message = format!("more replicas of {}/{} must be Ready first", workload.0, workload.1.name);
                 return Err(Reason::new(Code::WaitingForReplacements, message));
             }

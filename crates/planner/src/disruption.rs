@@ -107,7 +107,7 @@ impl<'a> Disruptor<'_, 'a> {
     /// Why it is not the node's turn.
     pub fn delay(&self, intent: &Intent, draft: &mut Draft) -> Option<Reason> {
         let (fleet, terms, pool) = (self.fleet, self.terms(intent), &self.fleet.pools[intent.pool]);
-        let halt = fleet.halt_of(intent.kind, &fleet.members[intent.host]);
+        let halt = fleet.halt_of(intent.kind, intent.cause.code, &fleet.members[intent.host]);
         if halt.is_some() || fleet.pace == Pace::Preview {
             return halt;
         }

@@ -96,7 +96,7 @@ impl Node {
             held_until: metadata.annotation(well_known::HOLD_ANNOTATION).map(|end| end.parse().unwrap_or(Time::NEVER)),
             request: metadata.annotation(well_known::REQUEST_ANNOTATION).and_then(word),
             do_not_disrupt: metadata.is_marked(well_known::DO_NOT_DISRUPT),
-            drain_mark: metadata.annotation(well_known::DRAIN_ANNOTATION).and_then(word),
+            drain_mark: metadata.annotation(well_known::DRAIN_ANNOTATION).and_then(model::DrainMark::parse),
             labels: metadata.labels,
             meta,
         }

@@ -53,3 +53,42 @@ fn a_pools_status_of_v1alpha1() {
     // Nodes and lessons are tied to their pool by this.
     assert_eq!(pool.spec.unwrap().fingerprint, "c60299751284d2b3");
 }
+
+#[test]
+fn a_replacement_and_a_roll_of_v1alpha1() {
+    let seen = json!([{"time": TIME, "what": "Ready=Unknown", "reason": "r", "message": "m"}]);
+    let stored = json!({
+        "spec": {
+            "type": "Replace", "pool": "p", "poolGeneration": 2, "cause": "outdated", "message": "m", "started": TIME,
+            "workloads": {"ReplicaSet/a/b": 3}, "replaces": ["p-0001"], "surge": true, "roll": "r", "bootId": "b",
+        },
+        "status": {
+            "phase": "Surging", "since": TIME, "code": "waiting-for-new-node", "message": "m", "forceAt": TIME,
+            "evidence": {"conditions": seen, "events": seen},
+        },
+    });
+    let Object::Operation(operation) = open(Kind::NodeOperation, stored.clone()) else { panic!() };
+    assert_eq!(json!({"spec": operation.spec, "status": operation.status}), stored);
+
+    let status = json!({
+        "heldSize": {"group": "g", "lowered": true},
+        "birthmarks": {"gates": [{"key": "k", "effect": "NoExecute"}]},
+        "roll": {
+            "id": "r", "since": TIME, "remaining": 2, "proven": true,
+            "halted": {"code": "never-joined", "message": "m"}, "blocked": {"node": "n", "since": TIME},
+        },
+        "previous": {"nodeType": "t", "version": "1.34.3", "rootVolumeType": "v", "rootVolumeBytes": 1},
+    });
+    let Object::Pool(pool) = open(Kind::NodePool, json!({"status": status})) else { panic!() };
+    status.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(json!(pool.status)[field], *value));
+}
+
+#[test]
+fn the_annotations_of_version_1() {
+    let gates = r#"{"gates":[{"effect":"NoExecute","evicted":true,"imposed":true,"key":"k","rule":"r"}],"version":1}"#;
+    assert_eq!(model::Gate::annotation(&model::Gate::parse(gates)).unwrap(), gates);
+    let release = json!({"version": 1, "replicaSet": "web-abc", "hash": "abc"});
+    assert_eq!(json!(model::Release::parse(&release.to_string())), release);
+    let mark = json!({"version": 1, "ownCordon": true, "until": TIME});
+    assert_eq!(json!(model::DrainMark::parse(&mark.to_string())), mark);
+}

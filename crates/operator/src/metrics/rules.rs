@@ -75,7 +75,9 @@ impl RuleMetrics {
 
     pub fn planned(&mut self, tallies: &[RuleTally], took: Duration) {
         self.rules.set(tallies.len() as i64);
-        for RuleTally { rule, bootstrap_only, held, released, .. } in tallies {
+        for RuleTally { rule, bootstrap_only, held, released, .. } in
+            tallies.iter().filter(|tally| tally.dry_run.is_none())
+        {
             let (bootstrapping, not_ready) = if *bootstrap_only { (*held, 0) } else { (0, *held) };
             for (state, count) in [("ready", *released), ("not_ready", not_ready), ("bootstrapping", bootstrapping)] {
                 let series = self.series(rule, Some(("state", state)));
@@ -89,7 +91,9 @@ impl RuleMetrics {
             self.evaluation.get_or_create(&series).observe(took.as_secs_f64());
             self.last_evaluation.get_or_create(&series).set(crate::now().0 as f64 / 1000.0);
         }
-        let gone = self.series.extract_if(.., |rule, _| !tallies.iter().any(|tally| tally.rule == *rule));
+        let gone = self
+            .series
+            .extract_if(.., |rule, _| !tallies.iter().any(|tally| tally.rule == *rule && tally.dry_run.is_none()));
         for series in gone.flat_map(|(_, series)| series) {
             for family in [&self.operations, &self.failures, &self.condition_failures, &self.completions] {
                 family.remove(&series);

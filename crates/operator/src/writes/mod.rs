@@ -15,6 +15,7 @@ pub(crate) async fn perform(api: &Api, step: Step) -> Reply {
     attempt(api, step).await.unwrap_or_else(|Failure { status, message }| {
         let fault = match status {
             Some(404 | 409) => ApiFault::Outdated,
+            Some(429) => ApiFault::Postponed,
             Some(400..500) if status != Some(408) => ApiFault::Refused,
             _ => ApiFault::Unknown,
         };
@@ -141,7 +142,7 @@ fn node_patch(patch: &NodePatch) -> Value {
         (well_known::STATE_ANNOTATION, patch.state.as_ref().map(|state| json!(json!(state).to_string()))),
         (well_known::GATES_ANNOTATION, patch.gates.as_ref().map(|gates| json!(Gate::annotation(gates)))),
         (well_known::REQUEST_ANNOTATION, patch.request_done.then_some(Value::Null)),
-        (well_known::DRAIN_ANNOTATION, patch.drain_mark.map(|mark| json!(mark))),
+        (well_known::DRAIN_ANNOTATION, patch.drain_mark.map(|mark| json!(mark.map(|mark| json!(mark).to_string())))),
     ];
     let completions = patch.completions().map(|(rule, id)| {
         (format!("{}{id}", well_known::BOOTSTRAP_PREFIX), json!(json!({"rule-name": rule}).to_string()))

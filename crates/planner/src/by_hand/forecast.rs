@@ -112,7 +112,8 @@ pub fn forecast(snapshot: &Snapshot, nodes: &[Symbol], options: &Options, now: T
             }
             let to = destination(&fleet, &mut world, host, pod);
             let checked = |objection: Option<Objection>| objection.filter(|_| !options.skip_checks);
-            let budget = budgets.always_blocks(pod).filter(|_| !options.disable_eviction);
+            let budget =
+                budgets.always_blocks(pod).or_else(|| budgets.is_last_ready(pod)).filter(|_| !options.disable_eviction);
             let budget = budget.map(|reason| Objection { pod: pod.key.clone(), reason, flag: SKIP_CHECKS });
             let place = match to {
                 _ if returns(snapshot, pod) => {

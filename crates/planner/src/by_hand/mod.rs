@@ -20,6 +20,9 @@ const SETTLE: Duration = Duration::from_secs(1);
 /// A replica that has not been Ready for this long is broken, and is not waited for.
 const BROKEN_AFTER: Duration = Duration::from_mins(5);
 
+/// How long a mark lasts unless it is renewed. Half of it is the slack for clocks that differ.
+const MARK_LASTS: Duration = Duration::from_mins(10);
+
 /// kubectl drain's flags, and `skip_checks`.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -104,14 +107,21 @@ impl Drain {
 
     /// Returns whether all have been cordoned for long enough.
     fn cordon(&mut self, nodes: &[&Node], draft: &mut Draft) -> bool {
-        for node in nodes.iter().filter(|node| !node.is_drained_by_hand()) {
-            match node.cordoned {
-                true => patch(node, None, Some(DrainMark::ForeignCordon), "it is cordoned already", draft),
-                false => patch(node, Some(true), Some(DrainMark::OwnCordon), "cordoned", draft),
+        let (until, mut are_marked) = ((draft.now + MARK_LASTS).whole_seconds(), true);
+        for node in nodes {
+            let mark = |own_cordon| Some(DrainMark { version: DrainMark::VERSION, own_cordon, until });
+            match node.drain_by_hand(draft.now) {
+                Some(old) if draft.reached(old.until - MARK_LASTS / 2) => {
+                    patch(node, None, mark(old.own_cordon), "still at work", draft)
+                }
+                Some(_) => {}
+                None if node.cordoned => patch(node, None, mark(false), "it is cordoned already", draft),
+                None => patch(node, Some(true), mark(true), "cordoned", draft),
             }
-            self.cordoned_at = None;
+            are_marked &= node.drain_by_hand(draft.now).is_some();
         }
-        draft.plan.actions.is_empty() && {
+        self.cordoned_at.take_if(|_| !are_marked);
+        are_marked && {
             let since = *self.cordoned_at.get_or_insert(draft.now);
             draft.reached(since + SETTLE)
         }
@@ -120,7 +130,7 @@ impl Drain {
     fn finish(&self, snapshot: &Snapshot, nodes: &[&Node], draft: &mut Draft) -> Progress {
         singleton::restore_abandoned(snapshot, |node| self.nodes.contains(node), draft);
         for node in nodes.iter().filter(|node| node.drain_mark.is_some()) {
-            match self.abandoned && node.drain_mark == Some(DrainMark::OwnCordon) {
+            match self.abandoned && node.drain_by_hand(draft.now).is_some_and(|mark| mark.own_cordon) {
                 true => patch(node, Some(false), None, "uncordoned", draft),
                 false => patch(node, None, None, "it stays cordoned", draft),
             }

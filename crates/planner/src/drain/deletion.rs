@@ -130,5 +130,5 @@ fn objection(case: &Case<'_, '_>, check: &NodeCheck, draft: &mut Draft) -> Optio
     if Some(&node.meta.uid) != case.operation.spec.node_uid.as_ref() || !node.has_taint(well_known::REMOVING_TAINT) {
         return Some(Reason::new(Code::NodeReplaced, "the machine's node is not a tainted one that was drained"));
     }
-    blockers::marked(node, node.held_until.is_some_and(|until| now < until), case.terms.motive)
+    blockers::marked(node, case.terms.motive, now)
 }

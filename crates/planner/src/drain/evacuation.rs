@@ -25,8 +25,7 @@ pub(crate) struct Manner<'m> {
 impl Manner<'_> {
     pub fn remove(&self, pod: &Pod, draft: &mut Draft) {
         let notices = self.event.map(|event| Notice::new(pod.reference(), &pod.uid, event, &self.reason));
-        // A grace period of zero would delete the pod without waiting for it to stop.
-        let (grace, uid, pod) = ((self.grace)(pod).max(Duration::from_secs(1)), pod.uid.clone(), pod.key.clone());
+        let (grace, uid, pod) = ((self.grace)(pod), pod.uid.clone(), pod.key.clone());
         let step = if self.deletes { Step::DeletePod { pod, uid, grace } } else { Step::Evict { pod, uid, grace } };
         draft.act(step, self.reason.clone(), notices.into_iter().collect());
     }

@@ -42,6 +42,10 @@ pub(super) fn advance<'a>(
     if !case.may_proceed(draft) {
         return pods.running;
     }
+    if terms.motive == Motive::Repair && member.sickness.is_none() {
+        draft.wait(operation, Reason::new(Code::ProvingHealth, "it may have recovered"));
+        return pods.running;
+    }
     let tainted_at = member
         .node
         .state
@@ -92,8 +96,10 @@ impl<'a> Drain<'_, 'a> {
         }
         let force_at = operation.status.force_at.filter(|_| terms.patience.is_some());
         if let Some(patience) = terms.patience.filter(|_| force_at.is_none() && !pods.running.is_empty()) {
-            return self.announce(now + patience, draft);
+            let status = OperationStatus { force_at: Some(now + patience), ..operation.status.clone() };
+            return draft.update(operation, status, Vec::new());
         }
+        force_at.into_iter().for_each(|time| self.announce(time, draft));
         let forced = force_at.is_some_and(|time| draft.reached(time));
         let waited_out = force_at.is_some_and(|time| forced && (!node.ready || draft.reached(time + AFTER_FORCE)));
         if waited_out {
@@ -127,7 +133,8 @@ impl<'a> Drain<'_, 'a> {
         let manner = Manner {
             reason: Reason::new(if forced { Code::Forced } else { operation.spec.cause }, message),
             event: Some(event),
-            grace: &grace,
+            // A grace period of zero would delete the pod without waiting for it to stop.
+            grace: &|pod| grace(pod).max(Duration::from_secs(1)),
             deletes: forced,
             broken_before: Some(operation.spec.started - fleet.settings.max_drain_stall),
         };
@@ -168,7 +175,7 @@ impl<'a> Drain<'_, 'a> {
         }
     }
 
-    /// Records the deadline, and tells the node and its pods, before any pod is touched.
+    /// Tells the node and its pods of the deadline for as long as it stands, so that no crash loses the warning.
     fn announce(&self, force_at: Time, draft: &mut Draft) {
         let (operation, node) = (self.case.operation, self.member.node);
         let message = format!(
@@ -181,8 +188,7 @@ impl<'a> Drain<'_, 'a> {
         let notices = [marks::notice(node, "DeadlineSet", &why), self.case.pool.notice("DeadlineSet", &why)]
             .into_iter()
             .chain(pods.map(|pod| Notice::new(pod.reference(), &pod.uid, "DeadlineSet", &why)));
-        let status = OperationStatus { force_at: Some(force_at), ..operation.status.clone() };
-        draft.update(operation, status, notices.map(Notice::warning).collect());
+        draft.plan.notices.extend(notices.map(Notice::warning));
     }
 
     /// Why a pod is not evicted, though it has not stopped the drain: only a deadline takes it.

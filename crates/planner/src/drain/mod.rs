@@ -132,7 +132,7 @@ impl<'a> Case<'_, 'a> {
     fn may_proceed(&self, draft: &mut Draft) -> bool {
         let fleet = self.fleet;
         let objection = match self.member() {
-            Some(member) => (fleet.halt_of(self.operation.spec.r#type, member))
+            Some(member) => (fleet.halt_of(self.operation.spec.r#type, self.operation.spec.cause, member))
                 .or_else(|| blockers::veto(fleet, member, self.terms.motive))
                 .or_else(|| self.no_longer_wanted(member)),
             None => fleet.halt.clone().or_else(|| self.pool.removal_veto(fleet.pace)),

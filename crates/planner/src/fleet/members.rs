@@ -37,6 +37,7 @@ pub(crate) struct Member<'a> {
     /// One for each readiness rule that selects it.
     pub verdicts: Vec<Verdict<'a>>,
     pub held: bool,
+    pub drained_by_hand: bool,
     pub has_arrived: bool,
     pub make: Make,
     /// What is wrong with a node that has arrived, and since when.
@@ -70,6 +71,7 @@ impl<'a> Member<'a> {
             undeclared_taint: None,
             verdicts: Vec::new(),
             held: false,
+            drained_by_hand: false,
             has_arrived: false,
             make: Make::default(),
             sickness: None,
@@ -92,8 +94,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn is_draining(&self) -> bool {
-        self.node.is_drained_by_hand()
-            || self.operation.is_some_and(|operation| operation.status.phase == Phase::Draining)
+        self.drained_by_hand || self.operation.is_some_and(|operation| operation.status.phase == Phase::Draining)
     }
 
     /// As opposed to being down because it was taken down.
@@ -124,6 +125,7 @@ impl<'a> Member<'a> {
         let listed = || catalogue::find(node.node_type()?, &settings.node_types)?.hourly_price;
         self.price = pool.filter(|pool| self.is_of_type(pool)).and_then(|pool| pool.template.price).or_else(listed);
         self.held = node.held_until.is_some_and(|until| until == Time::NEVER || !draft.reached(until));
+        self.drained_by_hand = node.drain_by_hand(draft.now).is_some_and(|mark| !draft.reached(mark.until));
         let told =
             self.machine.map(|machine| &machine.make).or(node.state.as_ref().and_then(|state| state.make.as_ref()));
         let told = told.cloned().unwrap_or_default();

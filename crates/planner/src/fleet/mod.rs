@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 
 pub(crate) use members::{Member, Standing};
 use model::{
-    Code, Kind, Machine, Money, OperationType, Pod, PodPhase, Reason, Resources, Settings, Snapshot, Symbol, well_known,
+    Code, Kind, Machine, Money, OperationType, Pod, PodPhase, Reason, Resources, Settings, Snapshot, Symbol, Time,
+    well_known,
 };
 pub(crate) use pools::{PoolView, deletes_nodes};
 use rustc_hash::FxHashMap;
@@ -23,6 +24,7 @@ pub(crate) struct Fleet<'a> {
     pub snapshot: &'a Snapshot,
     pub settings: &'a Settings,
     pub pace: Pace,
+    pub now: Time,
     /// Those with a valid spec, by name.
     pub pools: Vec<PoolView<'a>>,
     /// Every node, by name.
@@ -90,7 +92,7 @@ impl<'a> Fleet<'a> {
             pool.failures.last = Some(draft.now);
         }
         let halt = halt(snapshot, settings).or_else(|| failing.into_values().next_back());
-        Self { snapshot, settings, pace, pools, members, member_index, history, halt }
+        Self { snapshot, settings, pace, now: draft.now, pools, members, member_index, history, halt }
     }
 
     pub fn pool_index(&self, name: &Symbol) -> Option<usize> {
@@ -117,10 +119,11 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// Why no such operation may go on. Many nodes failing together does not stop the reboot of one that is down.
-    pub fn halt_of(&self, kind: OperationType, member: &Member<'_>) -> Option<Reason> {
-        let is_harmless = kind == OperationType::Reboot && !member.node.ready;
-        self.halt.clone().filter(|halt| !(is_harmless && halt.code == Code::MassFailure))
+    /// Why no such operation may go on. Many nodes failing together does not stop the reboot of one that is down,
+    /// nor what a user has asked for it by name.
+    pub fn halt_of(&self, kind: OperationType, cause: Code, member: &Member<'_>) -> Option<Reason> {
+        let is_exempt = (kind == OperationType::Reboot || cause == Code::Requested) && !member.node.ready;
+        self.halt.clone().filter(|halt| !(is_exempt && halt.code == Code::MassFailure))
     }
 
     pub fn is_expendable(&self, pod: &Pod) -> bool {

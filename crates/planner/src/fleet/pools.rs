@@ -44,6 +44,8 @@ pub(crate) struct PoolView<'a> {
     pub surged: u32,
     /// The operations whose new machine has yet to be ordered.
     pub owed: Vec<&'a Symbol>,
+    /// By surge: the launch of an earlier one for the same node, which was called off.
+    inherited: Vec<(&'a Symbol, &'a Operation)>,
     /// Whether it is to take over from a pool that still has nodes. It needs one node to show that it works.
     pub is_successor: bool,
     pub roll: Option<RollStatus>,
@@ -108,6 +110,7 @@ pub(super) fn list<'a>(snapshot: &'a Snapshot, settings: &Settings, pace: Pace) 
             held: None,
             surged: 0,
             owed: Vec::new(),
+            inherited: Vec::new(),
             is_successor: valid()
                 .any(|(old, _)| old.controls.replaced_by.as_ref() == Some(&pool.name) && old.status.nodes > 0),
             roll: None,
@@ -275,6 +278,7 @@ impl<'a> PoolView<'a> {
         {
             let mut machines = group.machines.iter().filter(|machine| machine.state != MachineState::Deleting);
             let in_target = machines.any(|machine| Some(&machine.id) == operation.spec.machine.as_ref());
+            self.inherited.extend(self.launch_left_for(operation, snapshot).map(|launch| (&operation.name, launch)));
             let ordered = self.launch_for(operation).is_some();
             let due = match operation.status.phase {
                 Phase::Surging if paused && !ordered => continue,
@@ -290,10 +294,23 @@ impl<'a> PoolView<'a> {
 
     /// The launch that buys an operation's replacement.
     pub fn launch_for(&self, operation: &Operation) -> Option<&'a Operation> {
-        self.launches.iter().copied().rfind(|launch| {
+        let own = self.launches.iter().copied().rfind(|launch| {
             launch.status.phase != Phase::Cancelled
                 && launch.spec.started >= operation.spec.started
                 && launch.spec.replaces.contains(&operation.name)
-        })
+        });
+        own.or_else(|| self.inherited.iter().find(|(heir, _)| **heir == operation.name).map(|(_, launch)| *launch))
+    }
+
+    /// The pool's last launch, if it bought a machine for the same node that is still there and not yet relied on.
+    fn launch_left_for(&self, surge: &Operation, snapshot: &Snapshot) -> Option<&'a Operation> {
+        let launch = *self.launches.iter().rfind(|launch| launch.spec.started < surge.spec.started)?;
+        let mut earlier = launch.spec.replaces.iter().filter_map(|name| snapshot.operations.get(name));
+        let is_left =
+            earlier.any(|old| old.status.phase == Phase::Cancelled && old.spec.node_uid == surge.spec.node_uid);
+        let stands = matches!(launch.status.phase, Phase::Arriving | Phase::Succeeded)
+            && launch.spec.to <= Some(self.target)
+            && launch.spec.pool_generation == self.pool.meta.generation;
+        (surge.spec.surge && is_left && stands).then_some(launch)
     }
 }

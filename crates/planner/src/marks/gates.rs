@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{Code, Gate, Kind, Reason, Symbol, TaintKey, well_known};
+use model::{Code, Effect, Gate, Kind, Reason, Symbol, Taint, TaintKey, well_known};
 use scheduling::HostId;
 
 use super::{Marks, notice, pace_eviction, victims};
@@ -41,7 +41,7 @@ impl Gating {
         Self { room: caps.collect(), ..Self::default() }
     }
 
-    /// Whether the rule may add its taint. If so, that is counted, and the record for the node is returned.
+    /// What the rule may add, which is counted: its taint, or while that may not evict, one that only repels.
     fn admit(
         &mut self,
         fleet: &Fleet<'_>,
@@ -49,23 +49,28 @@ impl Gating {
         verdict: &Verdict<'_>,
         allowance: &mut Allowance,
         draft: &mut Draft,
-    ) -> Result<Gate, Reason> {
+    ) -> Option<Gate> {
         let (member, rule) = (&fleet.members[host], &verdict.rule.name);
+        let (node, place) = (member.node, (rule.clone(), member.node.name.clone()));
         // A node that has never served is always gated: that takes nothing away.
         let serves = member.pods.iter().any(|pod| pod.role == model::PodRole::Ordinary);
-        let imposed = serves || !member.is_arriving();
-        if imposed && self.room.get(rule) == Some(&0) {
-            return Err(Reason::new(
-                Code::TaintCapReached,
-                format!("the rule is at its {}", well_known::MAX_TAINTED_ANNOTATION),
-            ));
+        let is_young = draft.now < node.meta.created + fleet.settings.max_node_provision_time;
+        let imposed = serves || !(member.is_arriving() || (member.pool.is_none() && is_young));
+        let is_counted = node.gates.iter().any(|gate| gate.rule == *rule && gate.imposed);
+        if let Some(room) = self.room.get_mut(rule).filter(|_| imposed && !is_counted) {
+            let Some(left) = room.checked_sub(1) else {
+                let message = format!("the rule is at its {}", well_known::MAX_TAINTED_ANNOTATION);
+                self.withheld.insert(place, Reason::new(Code::TaintCapReached, message));
+                return None;
+            };
+            *room = left;
         }
         let evicted = imposed && victims(&verdict.spec.taint, member) > 0;
-        if evicted {
-            pace_eviction(fleet, host, allowance, draft)?;
+        if evicted && let Err(reason) = pace_eviction(fleet, host, allowance, draft) {
+            self.withheld.insert(place, reason);
+            return Some(Gate { imposed, effect: Effect::NoSchedule, ..gate(verdict) });
         }
-        self.room.entry(rule.clone()).and_modify(|room| *room = room.saturating_sub(imposed.into()));
-        Ok(Gate { imposed, evicted, ..gate(verdict) })
+        Some(Gate { imposed, evicted, ..gate(verdict) })
     }
 }
 
@@ -101,14 +106,12 @@ impl Marks {
                 gates.push(known.cloned().unwrap_or_else(|| gate(verdict)));
                 continue;
             }
-            match gating.admit(fleet, host, verdict, allowance, draft) {
-                Ok(gate) => {
-                    gates.push(gate);
-                    self.taints.push(taint.clone());
-                    self.record(verdict, GateEvent::Added);
-                }
-                Err(reason) => drop(gating.withheld.insert((rule.clone(), node.name.clone()), reason)),
+            let Some(gate) = gating.admit(fleet, host, verdict, allowance, draft) else { continue };
+            if !self.taints.iter().any(|known| known.id() == gate.id()) {
+                self.taints.push(Taint { effect: gate.effect, ..taint.clone() });
+                self.record(verdict, GateEvent::Added);
             }
+            gates.push(gate);
         }
         for verdict in member.verdicts.iter().filter(|verdict| verdict.is_enforced() && verdict.spec.bootstrap_only) {
             if verdict.passes() && !verdict.is_complete {
@@ -148,7 +151,9 @@ impl Marks {
 
         for (rule, id) in lifted.into_iter().filter(|(_, id)| !untouchable.contains(id)) {
             let removed = self.taints.extract_if(.., |taint| taint.id() == id).count() > 0;
-            let Some(rule) = rule.filter(|_| removed) else { continue };
+            let Some(rule) = rule.filter(|rule| removed && !gates.iter().any(|gate| gate.rule == **rule)) else {
+                continue;
+            };
             let verdict = member.verdicts.iter().find(|verdict| verdict.rule.name == *rule && verdict.is_enforced());
             let changed = verdict.and_then(|verdict| verdict.changed);
             self.patch.gate_changes.push(GateChange {

@@ -83,7 +83,7 @@ pub(crate) fn is_evicting_by_taint(member: &Member<'_>) -> bool {
 /// A NoExecute taint evicts past every PDB, so it goes on only as fast as the budget allows.
 fn pace_eviction(fleet: &Fleet<'_>, host: HostId, allowance: &mut Allowance, draft: &mut Draft) -> Result<(), Reason> {
     let member = &fleet.members[host];
-    let hold = blockers::marked(member.node, member.held, Motive::Repair).filter(|reason| reason.code == Code::Held);
+    let hold = blockers::marked(member.node, Motive::Repair, draft.now).filter(|reason| reason.code == Code::Held);
     hold.map_or(Ok(()), Err)?;
     if fleet.pace == Pace::Live {
         let refusal = fleet

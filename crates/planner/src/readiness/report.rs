@@ -108,11 +108,22 @@ fn failures(
     now: Time,
 ) -> Vec<FailedNode> {
     let rivals: Vec<_> = rule.rivals(&fleet.snapshot.rules).collect();
-    let failures = selected.iter().filter_map(|(node, _)| {
+    let failures = selected.iter().filter_map(|(node, verdict)| {
+        let refused = || {
+            let why = fleet
+                .snapshot
+                .unwritable
+                .get(&node.name)
+                .filter(|_| verdict.is_enforced() && verdict.wants_taint() != verdict.is_tainted(node))?;
+            Some(Reason::new(
+                Code::EvaluationError,
+                format!("the node could not be changed: {}", &why[..why.floor_char_boundary(LONGEST_NAMES)]),
+            ))
+        };
         let conflict =
             || rivals.iter().find(|(_, spec)| spec.selector.matches(&node.labels)).map(|(rival, _)| rival.conflict());
         let Reason { code, message } =
-            gating.withheld.get(&(rule.name.clone(), node.name.clone())).cloned().or_else(conflict)?;
+            gating.withheld.get(&(rule.name.clone(), node.name.clone())).cloned().or_else(conflict).or_else(refused)?;
         let same = rule.status.failed_nodes.iter().find(|old| old.node_name == node.name && old.message == message);
         let last_evaluation_time = same.map_or(now, |old| old.last_evaluation_time);
         Some(FailedNode { node_name: node.name.clone(), reason: format!("{code:?}"), message, last_evaluation_time })

@@ -20,10 +20,14 @@ fn objections(scene: &Scene, options: &Options) -> Vec<(Code, &'static str)> {
 #[test]
 fn each_drain_that_cannot_finish_is_refused_until_its_flag_is_given() {
     let web = || running("web-1", 1.0, "p-1");
+    let set = |replicas: u32| object("apps/v1", "ReplicaSet", "web").spec(json!({"replicas": replicas}));
     let second = min_available("web", 0).with(json!({"metadata": {"name": "second"}}));
     let full = [2, 3].map(|at| running(&format!("full-{at}"), 3.5, &format!("p-{at}")));
     for (objects, code, flag) in [
         (vec![web(), min_available("web", 1)], Code::PdbBlocks, "--skip-checks"),
+        (vec![web(), budget("web", 0, 0)], Code::PdbBlocks, "--skip-checks"),
+        (vec![web(), set(2)], Code::LastReadyReplica, "--skip-checks"),
+        (vec![web(), running("web-2", 1.0, "p-2"), set(4)], Code::LastReadyReplica, "--skip-checks"),
         (vec![web(), min_available("web", 0), second], Code::PdbOverlap, "--skip-checks"),
         (vec![web().with(json!({"metadata": {"ownerReferences": null}}))], Code::BarePod, "--force"),
         (
@@ -98,4 +102,23 @@ fn giving_up_lifts_only_its_own_cordons() {
     drain.abandon();
     run(&mut scene, &mut drain, 2);
     assert_eq!((cordons(&scene), drain.progress), (vec![false, true, false], Progress::Done));
+}
+
+#[test]
+fn the_operator_keeps_off_a_node_for_as_long_as_the_command_lives_and_no_longer() {
+    let mut scene =
+        Scene::new([fixed("p", 2), running("web-1", 1.0, "p-1"), min_available("web", 1)]).with_nodes("p", 2);
+    run(&mut scene, &mut Drain::new(vec!["p-1".into()], Options::default()), 1500);
+    scene.snapshot.budgets.clear();
+    scene.node("p-1").request = Some(model::Request::Delete);
+    assert_eq!(scene.wait("4m").live().keeps("p-1"), Code::BeingDrained);
+    assert_eq!(scene.wait("7m").evicted, ["web-1"]);
+}
+
+#[test]
+fn a_grace_period_of_zero_is_sent_as_it_is() {
+    let mut scene = three([running("web-1", 1.0, "p-1")]);
+    let options = Options { grace: Some(std::time::Duration::ZERO), ..Options::default() };
+    run(&mut scene, &mut Drain::new(vec!["p-1".into()], options), 3);
+    assert_eq!(scene.pod("web-1").stops_by.unwrap().since(START).as_secs(), 2);
 }

@@ -103,6 +103,9 @@ fn a_shared_failure_gets_one_reboot_and_nothing_is_destroyed_until_that_has_help
     assert_eq!((scene.wait("2h").rebooted.len(), scene.deleted.len(), scene.bought.len()), (1, 0, 100));
     assert_eq!(scene.condition("p", "Healing"), "True MassFailure");
     assert!(scene.told("ClusterUnhealthy"));
+    scene.node("p-2").request = Some(model::Request::Delete);
+    scene.node("p-99").request = Some(model::Request::Delete);
+    assert_eq!(scene.wait("1m").deleted, ["p-2"]);
 
     let mut scene = storm();
     scene.wait("16m").set_ready("p-1", true).wait("3m");
@@ -190,4 +193,11 @@ fn a_preview_shows_the_next_step_of_a_repair() {
     let mut scene = ailing(3, json!({}));
     scene.now = scene.now + std::time::Duration::from_mins(20);
     assert_eq!(scene.preview().reboots[0].node, "p-1");
+}
+
+#[test]
+fn a_node_that_recovers_just_before_its_deadline_is_not_forced() {
+    let mut scene = stuck(json!({"maxTerminationGracePeriod": "10m"}));
+    scene.wait("8m").set_ready("p-1", true).wait("5m");
+    assert_eq!((scene.forced.len(), scene.removals()[1]), (0, (Phase::Cancelled, Code::Recovered)));
 }

@@ -149,18 +149,27 @@ fn a_cap_limits_the_nodes_that_are_taken_out_of_service_but_gates_every_new_one(
     assert_eq!(scene.report("p-1", NETWORK, true).settle().tainted(GATE), ["p-10", "p-2"]);
     scene.add([fixed("p", 11)]).settle().join(|node| node.taints.clear());
     assert!(scene.tainted(GATE).contains(&"p-11"));
+
+    let capped = rule("r").annotated(well_known::MAX_TAINTED_ANNOTATION, "0");
+    let unpooled = object("v1", "Node", "n").with(json!({"metadata": {"labels": {well_known::POOL_LABEL: "p"}}}));
+    assert_eq!(Scene::new([capped, unpooled]).settle().tainted(GATE), ["n"]);
 }
 
 #[test]
 fn no_execute_goes_on_only_as_fast_as_the_budget_allows() {
     let mut scene = ruled(4, rule("r").spec(json!({"taint": {"effect": "NoExecute"}})));
-    // The empty node loses nothing.
-    assert_eq!(scene.add(one_on_each(3, 1.0)).settle().tainted(GATE), ["p-1", "p-4"]);
-    assert_eq!(scene.delete_pod("web-1").wait("1h").tainted(GATE), ["p-1", "p-4"]);
+    // The empty node loses nothing, and those that must wait take no new pods meanwhile.
+    let effects = |scene: &mut Scene| {
+        ["p-1", "p-2", "p-3", "p-4"].map(|node| scene.taints(node).concat().replace(&format!("{GATE}:"), ""))
+    };
+    let first = ["NoExecute", "NoSchedule", "NoSchedule", "NoExecute"];
+    assert_eq!(effects(scene.add(one_on_each(3, 1.0)).settle()), first);
+    assert_eq!(effects(scene.delete_pod("web-1").wait("1h")), first);
     assert_eq!(failures(&mut scene, "r"), ["p-2 BudgetExhausted", "p-3 BudgetExhausted"]);
-    assert_eq!(scene.report("p-1", NETWORK, true).settle().tainted(GATE), ["p-2", "p-4"]);
+    assert_eq!(effects(scene.report("p-1", NETWORK, true).settle()), ["", "NoExecute", "NoSchedule", "NoExecute"]);
     scene.add([settings(json!({"paused": true}))]).report("p-2", NETWORK, true);
-    assert_eq!(scene.settle().tainted(GATE), ["p-4"]);
+    assert_eq!(effects(scene.settle()), ["", "", "NoSchedule", "NoExecute"]);
+    assert_eq!(scene.report("p-3", NETWORK, true).settle().tainted(GATE), ["p-4"]);
 }
 
 #[test]
@@ -195,4 +204,14 @@ fn a_rule_that_cannot_be_read_keeps_its_taints() {
     let mut scene = ruled(1, rule("r"));
     scene.settle().rule("r").spec = Err("mangled".into());
     assert_eq!(scene.report("p-1", NETWORK, true).settle().tainted(GATE), ["p-1"]);
+}
+
+#[test]
+fn a_node_that_cannot_be_written_to_is_listed_as_failed() {
+    let mut scene = ruled(1, rule("r"));
+    scene.snapshot.unwritable.insert("p-1".into(), "denied".into());
+    let status = scene.live().actions.into_iter().find(|action| matches!(action.step, Step::WriteRuleStatus { .. }));
+    scene.perform(status.unwrap().step);
+    assert_eq!(failures(&mut scene, "r"), ["p-1 EvaluationError"]);
+    assert!(failures(scene.settle(), "r").is_empty());
 }

@@ -216,3 +216,11 @@ fn calling_that_off_lifts_only_our_own_cordons() {
     assert_eq!(["p-1", "p-2", "p-3"].map(|node| scene.node(node).cordoned), [false, false, true]);
     assert!(scene.deleted.is_empty());
 }
+
+#[test]
+fn a_surge_that_is_called_off_and_begun_again_keeps_its_machine() {
+    let mut scene = rolling(3, json!({"autoscaling": true, "minSize": 3, "maxSize": 10}));
+    scene.settle().join(|_| {}).pool("p").controls.roll_paused = true;
+    scene.wait("1m").pool("p").controls.roll_paused = false;
+    assert_eq!((scene.wait("10s").evicted.len(), scene.bought.len()), (1, 4));
+}

@@ -103,7 +103,7 @@ async fn managing_pool(connection: &Connection, node: &Node) -> Result<Symbol> {
         Ok(spec) if spec.mode != Mode::Manage => {
             Err(blocked(format!("the mode of its pool {pool} is {:?}, not Manage", spec.mode)))
         }
-        Ok(_) if node.held_until.is_some_and(|until| super::now() < until) => {
+        Ok(_) if node.is_held(super::now()) => {
             Err(blocked(format!("node {name} is held; run `poolwright node release {name}` first")))
         }
         Ok(_) => Ok(pool.clone()),

@@ -67,6 +67,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     super::start_logging(false);
     let http = || arguments.http.or_else(|| variable("CHECK_ENDPOINT")).map(Check::Http);
     let check = arguments.tcp.map(Check::Tcp).or(arguments.file.map(Check::File)).or_else(http);
+    let must_listen = arguments.listen.is_some();
     let chosen = arguments.listen.or_else(|| variable("METRICS_BIND_ADDRESS"));
     let listen: Option<SocketAddr> = match chosen.as_deref().unwrap_or(":9445") {
         "0" => None,
@@ -86,7 +87,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         failure_threshold: arguments.failure_threshold,
         success_threshold: arguments.success_threshold,
         listen,
-        must_listen: chosen.is_some(),
+        must_listen,
     };
     super::until_interrupted(reporter::run(&target, options))
 }

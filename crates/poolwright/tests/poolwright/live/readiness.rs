@@ -116,7 +116,9 @@ async fn a_no_execute_rule_takes_one_share_of_the_budget_at_a_time() {
     assert!(cluster.event("TaintWithheld").await.contains("budget-exhausted"));
     let is_off_it = |pod: &Value| pod["spec"]["nodeName"] != "p-1";
     eventually("Kubernetes has evicted its pod", async || cluster.list("pods").await.iter().all(is_off_it)).await;
-    cluster.tainted(GATE, &["p-1"]).await;
+    let evicting = async || cluster.nodes_where(|node| node["spec"].to_string().contains("NoExecute")).await;
+    cluster.tainted(GATE, &["p-1", "p-2", "p-3"]).await;
+    assert_eq!(evicting().await, ["p-1"]);
     cluster.report("p-1", NETWORK, "True").await;
-    cluster.tainted(GATE, &["p-2"]).await;
+    eventually("it is the next node's turn", async || evicting().await == ["p-2"]).await;
 }

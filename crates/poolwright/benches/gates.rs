@@ -1,0 +1,88 @@
+//! 200 nodes join at once under one readiness rule, and then all meet its condition at once. It times each from just
+//! before the write of its condition until a watch shows it without the taint. `docs/performance.md` has the results.
+
+use std::{
+    collections::BTreeMap,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, future::try_join_all};
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api, ResourceExt,
+    api::Patch,
+    runtime::{WatchStreamExt, watcher},
+};
+use sandbox::{Options, Process, Sandbox};
+use serde_json::json;
+
+const NODES: usize = 200;
+const RUNS: usize = 5;
+const TAINT: &str = "readiness.k8s.io/network";
+
+/// When each node was first seen with the taint, or without it.
+async fn sightings(nodes: &Api<Node>, tainted: bool) -> Result<BTreeMap<String, Instant>> {
+    let mut changes = watcher(nodes.clone(), watcher::Config::default()).applied_objects().boxed();
+    let mut seen = BTreeMap::new();
+    while seen.len() < NODES {
+        let node =
+            tokio::time::timeout(Duration::from_mins(1), changes.try_next()).await??.context("the watch ended")?;
+        if node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == TAINT) == tainted {
+            seen.entry(node.name_any()).or_insert_with(Instant::now);
+        }
+    }
+    Ok(seen)
+}
+
+/// Sorted.
+async fn latencies() -> Result<Vec<Duration>> {
+    let sandbox = Sandbox::start(&Options::default()).await?;
+    let rule = json!({
+        "apiVersion": "readiness.node.x-k8s.io/v1alpha1", "kind": "NodeReadinessRule", "metadata": {"name": "network"},
+        "spec": {
+            "enforcementMode": "bootstrap-only", "nodeSelector": {"matchLabels": {"gated": "yes"}},
+            "conditions": [{"type": "Network", "requiredStatus": "True"}], "taint": {"key": TAINT, "effect": "NoSchedule"},
+        },
+    });
+    sandbox.apply(vec![rule]).await?;
+    let mut operator = Command::new(env!("CARGO_BIN_EXE_poolwright"));
+    operator.args(["run", "--kubeconfig"]).arg(sandbox.kubeconfig()).stderr(Stdio::null());
+    let _operator = Process::spawn(operator)?;
+
+    let nodes = Api::<Node>::all(sandbox.control_plane.client());
+    let names: Vec<String> = (0..NODES).map(|at| format!("node-{at}")).collect();
+    let join = async |name: &String| {
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        let node = json!({"metadata": {"name": name, "labels": {"gated": "yes"}}, "status": status});
+        anyhow::Ok(nodes.create(&Default::default(), &serde_json::from_value(node)?).await?)
+    };
+    tokio::try_join!(sightings(&nodes, true), try_join_all(names.iter().map(join)))?;
+
+    let pass = async |name: &String| {
+        let (sent, status) =
+            (Instant::now(), json!({"status": {"conditions": [{"type": "Network", "status": "True"}]}}));
+        nodes.patch_status(name, &Default::default(), &Patch::Strategic(status)).await?;
+        anyhow::Ok(sent)
+    };
+    let (released, sent) = tokio::try_join!(sightings(&nodes, false), try_join_all(names.iter().map(pass)))?;
+    let mut latencies: Vec<Duration> = names.iter().zip(sent).map(|(name, sent)| released[name] - sent).collect();
+    latencies.sort();
+    Ok(latencies)
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let mut all = Vec::new();
+    for _ in 0..RUNS {
+        let run = latencies().await?;
+        println!("one run: median {:.0?}, p99 {:.0?}", run[NODES / 2], run[NODES * 99 / 100 - 1]);
+        all.extend(run);
+    }
+    all.sort();
+    let p99 = all[all.len() * 99 / 100 - 1];
+    println!("all {RUNS} runs: median {:.0?}, p99 {p99:.0?}", all[all.len() / 2]);
+    ensure!(p99 < Duration::from_secs(1), "the p99 is not under 1 s");
+    Ok(())
+}
