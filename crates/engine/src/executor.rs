@@ -122,7 +122,7 @@ impl Executor {
                 continue;
             }
             let id = self.next_id();
-            if let Some(request) = request(id, &action.step, snapshot, groups) {
+            if let Some(request) = request(id, &action.step, snapshot, groups, now) {
                 outbox.push(request);
                 self.in_flight.insert(id, (action, now));
             }
@@ -209,16 +209,26 @@ impl Executor {
 }
 
 /// Also shows the step's effect in the snapshot, where the next plan must not overlook it.
-fn request(id: RequestId, step: &Step, snapshot: &mut Snapshot, groups: &mut Groups) -> Option<Output> {
+fn request(id: RequestId, step: &Step, snapshot: &mut Snapshot, groups: &mut Groups, now: Time) -> Option<Output> {
     match step {
         Step::ConfigureGroup { pool, spec } => {
             return groups.change(pool, id, GroupCall::Configure(spec.clone()), snapshot);
         }
-        &Step::ResizeGroup { ref pool, from, to, .. } => {
-            return groups.change(pool, id, GroupCall::Resize { from, to }, snapshot);
+        &Step::ResizeGroup { ref pool, ref operation, from, to } => {
+            let decided = operation
+                .as_ref()
+                .and_then(|name| snapshot.operations.get(name))
+                .map_or(now, |launch| launch.status.since);
+            return groups.change(pool, id, GroupCall::Resize { from, to, decided }, snapshot);
         }
         Step::DeleteMachine { pool, machine, operation } => {
-            let request = groups.change(pool, id, GroupCall::DeleteMachine(machine.clone()), snapshot)?;
+            let removal = snapshot.operations.get(operation)?;
+            let call = GroupCall::DeleteMachine {
+                machine: machine.clone(),
+                node: removal.spec.node.clone(),
+                decided: removal.status.since,
+            };
+            let request = groups.change(pool, id, call, snapshot)?;
             // One check is good for one attempt.
             snapshot.checks.remove(operation);
             return Some(request);

@@ -37,19 +37,32 @@ impl Groups {
     pub fn follow_pools(&mut self, snapshot: &mut Snapshot, now: Time) {
         let mut lines = BTreeMap::new();
         for (name, pool) in &snapshot.pools {
-            let Some(group) = pool
-                .spec
-                .as_ref()
-                .ok()
-                .and_then(|spec| Some(GroupRef { provider: spec.provider?, name: spec.provider_group.clone() }))
-            else {
+            let Some(group) = pool.spec.as_ref().ok().and_then(|spec| {
+                Some(GroupRef {
+                    provider: spec.provider?,
+                    name: spec.provider_group.clone(),
+                    zone: spec.zone.clone(),
+                    make: spec.make.clone(),
+                    options: spec.provider_options.clone(),
+                })
+            }) else {
                 continue;
             };
             let generation = pool.meta.generation;
-            let mut line = self.lines.remove(name).filter(|line| line.group == group).unwrap_or_else(|| {
+            let is_same = |line: &Line| (line.group.provider, &line.group.name) == (group.provider, &group.name);
+            let mut line = self.lines.remove(name).filter(is_same).unwrap_or_else(|| {
                 snapshot.groups.remove(name);
-                Line { group, generation, call: None, wanted: false, answered: None, interval: READ_WHEN_IDLE }
+                Line {
+                    group: group.clone(),
+                    generation,
+                    call: None,
+                    wanted: false,
+                    answered: None,
+                    interval: READ_WHEN_IDLE,
+                }
             });
+            line.answered.take_if(|_| line.group != group);
+            line.group = group;
             // An edit may be the cure for a refused configuration.
             if let Some(view) = snapshot
                 .groups

@@ -141,6 +141,10 @@ impl Engine {
             Input::ListFinished(kind) => self.cache.finish_list(kind),
             Input::WatchLost(kind) => self.cache.snapshot.incomplete.insert(kind),
             Input::WatchResumed(kind) => self.cache.snapshot.incomplete.remove(&kind),
+            Input::AutoscalerSighted(sighting) => {
+                std::mem::replace(&mut self.cache.snapshot.autoscaler_sighting, sighting.clone()) != sighting
+            }
+            Input::Uninstalling(is) => std::mem::replace(&mut self.cache.snapshot.uninstalling, is) != is,
             Input::Reply(id, mut reply) => {
                 self.rehearsal
                     .iter()

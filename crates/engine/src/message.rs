@@ -1,6 +1,9 @@
 //! What passes between the engine and whoever drives it.
 
-use model::{Group, GroupSpec, Kind, Node, Object, ObjectRef, Observation, Pod, Provider, ProviderError, Symbol};
+use model::{
+    AutoscalerSighting, Group, GroupSpec, Kind, Make, Node, Object, ObjectRef, Observation, Pod, Provider,
+    ProviderError, Symbol, Time,
+};
 use planner::{Action, Notice, Step};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +18,9 @@ pub enum Input {
     ListFinished(Kind),
     WatchLost(Kind),
     WatchResumed(Kind),
+    AutoscalerSighted(Option<AutoscalerSighting>),
+    /// Whether the NodePool CRD is being deleted. It comes before any pool that is.
+    Uninstalling(bool),
     /// Every request must get exactly one, within a deadline.
     Reply(RequestId, Reply),
 }
@@ -54,10 +60,21 @@ pub struct ApiError {
     pub message: String,
 }
 
+/// A group, and what its pool asks of it. A provider needs no memory to tell which of its machines are current.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupRef {
     pub provider: Provider,
     pub name: Symbol,
+    pub zone: Option<Symbol>,
+    pub make: Make,
+    /// The pool's `providerOptions`, as JSON.
+    pub options: String,
+}
+
+impl GroupRef {
+    pub fn named(provider: Provider, name: &str) -> Self {
+        Self { provider, name: name.into(), zone: None, make: Make::default(), options: "{}".into() }
+    }
 }
 
 /// Each is safe to repeat, and is answered with the group as it then is.
@@ -70,14 +87,32 @@ pub enum GroupCall {
     Resize {
         from: u32,
         to: u32,
+        /// If that was before this operator took over, the last one may have sent it already.
+        decided: Time,
     },
     /// Lowers the target by one, unless the machine is gone or going already.
-    DeleteMachine(Symbol),
+    DeleteMachine {
+        machine: Symbol,
+        node: Option<Symbol>,
+        decided: Time,
+    },
     /// Restarts the machine, or switches it on, unless its `last_reboot` is the token.
     Reboot {
         machine: Symbol,
         token: String,
     },
+}
+
+impl GroupCall {
+    pub fn name(&self) -> &'static str {
+        match self {
+            GroupCall::Read => "read",
+            GroupCall::Configure(_) => "configure",
+            GroupCall::Resize { .. } => "resize",
+            GroupCall::DeleteMachine { .. } => "delete",
+            GroupCall::Reboot { .. } => "reboot",
+        }
+    }
 }
 
 #[derive(Debug)]

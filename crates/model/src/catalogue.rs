@@ -68,6 +68,11 @@ pub fn built_in_names() -> impl Iterator<Item = &'static str> {
 
 /// The built-in entry, with whatever the user's entry of that name sets laid over it.
 pub fn find(name: &str, overrides: &[NodeType]) -> Option<NodeType> {
+    find_offered(name, None, overrides)
+}
+
+/// As `find`, with what the provider says between the two.
+pub fn find_offered(name: &str, offered: Option<NodeType>, overrides: &[NodeType]) -> Option<NodeType> {
     let built_in = BUILT_IN.iter().find(|entry| same_type(entry.0, name));
     let built_in = built_in.map(|&(name, cores, gib, gpus, architecture, price)| {
         let mut capacity = Resources { cpu: cores * 1000, memory: gib * GIB, ..Resources::default() };
@@ -79,10 +84,11 @@ pub fn find(name: &str, overrides: &[NodeType]) -> Option<NodeType> {
             hourly_price: Some(Money(price)),
         }
     });
-    let Some(own) = overrides.iter().find(|entry| same_type(&entry.name, name)) else { return built_in };
-    let mut merged = built_in.unwrap_or_else(|| own.clone());
-    own.capacity.iter().for_each(|(resource, amount)| merged.capacity.set(resource, amount));
-    merged.architecture = own.architecture.clone().or(merged.architecture);
-    merged.hourly_price = own.hourly_price.or(merged.hourly_price);
-    Some(merged)
+    let own = overrides.iter().find(|entry| same_type(&entry.name, name));
+    built_in.into_iter().chain(offered).chain(own.cloned()).reduce(|mut merged, over| {
+        over.capacity.iter().for_each(|(resource, amount)| merged.capacity.set(resource, amount));
+        merged.architecture = over.architecture.or(merged.architecture);
+        merged.hourly_price = over.hourly_price.or(merged.hourly_price);
+        merged
+    })
 }

@@ -39,6 +39,7 @@ codes! {
     Paused MassFailure IncompleteView InvalidSpec NoProvider PoolObserveOnly PoolDeleted DuplicateGroup
     ProviderUnavailable ProviderRefused OutOfStock QuotaExceeded MachinesUnmatched
     SizeUnconfirmed PlacementGroupFull ProviderUnsupported
+    GroupMissing ProviderLimit RivalController
     // How a roll stands.
     RollPaused RollHalted Canary ReplacementOutdated ReplacementUnusable PodsNotReady WaitingForNewPool
     // Readiness rules.
@@ -49,7 +50,7 @@ codes! {
     DeletionDelayed MachineDeleting Done Superseded NeverJoined NeverUsable HelpedNoPod DrainStalled
     LateArrival NodeReplaced
     // Routine.
-    Reconciled Healthy UndeclaredTaint InactiveFields
+    Reconciled Healthy UndeclaredTaint InactiveFields TakenOver
 }
 
 impl fmt::Display for Code {

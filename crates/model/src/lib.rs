@@ -14,6 +14,7 @@ mod pool;
 mod quantity;
 mod readiness;
 mod resources;
+mod rival;
 mod schedule;
 mod settings;
 mod snapshot;
@@ -28,7 +29,8 @@ pub mod well_known;
 pub use code::{Code, Reason};
 pub use labels::{Labels, NodeSelector, NodeSelectorTerm, Operator, Requirement, Selector};
 pub use machine::{
-    Ability, Group, GroupSpec, GroupView, Machine, MachineState, ProviderError, ProviderFault, ProviderId,
+    Ability, Contender, Group, GroupSpec, GroupView, Machine, MachineState, Offer, ProviderError, ProviderFault,
+    ProviderId,
 };
 pub use make::Make;
 pub use money::Money;
@@ -46,6 +48,7 @@ pub use readiness::{
     RuleSpec, RuleStatus, TaintStatus,
 };
 pub use resources::Resources;
+pub use rival::{AutoscalerSighting, Rival};
 pub use schedule::{Activity, Freeze, Schedule, Window};
 pub use settings::{Autoscaler, Expander, Limits, Settings};
 pub use snapshot::Snapshot;

@@ -1,8 +1,11 @@
 //! What a provider knows: groups of machines.
 
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Labels, Make, Resources, Symbol, Taint, Time};
+use crate::{Birthmarks, Code, Labels, Make, Money, Quantity, Resources, Symbol, Taint, Time};
 
 /// A machine's ID in a form that is the same whether the node or the provider spelt it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -24,6 +27,8 @@ pub enum ProviderFault {
     Retry,
     OutOfStock,
     Quota,
+    /// The group or the machine does not exist.
+    Gone,
     Misconfigured,
 }
 
@@ -33,6 +38,7 @@ impl ProviderFault {
             ProviderFault::Retry => Code::ProviderUnavailable,
             ProviderFault::OutOfStock => Code::OutOfStock,
             ProviderFault::Quota => Code::QuotaExceeded,
+            ProviderFault::Gone => Code::GroupMissing,
             ProviderFault::Misconfigured => Code::ProviderRefused,
         }
     }
@@ -72,15 +78,51 @@ pub struct Machine {
     pub make: Make,
     /// The token of the last reboot that the provider accepted.
     pub last_reboot: Option<String>,
+    /// How it falls short of the pool's `providerOptions`, where only a new machine can mend that.
+    pub outdated: Option<String>,
+}
+
+impl Machine {
+    pub fn new(id: &str, provider_id: &str, state: MachineState, created: Time) -> Self {
+        let (provider_id, make) = (ProviderId::normalise(provider_id), Make::default());
+        Self { id: id.into(), provider_id, state, created, make, last_reboot: None, outdated: None }
+    }
+}
+
+/// What the provider says that a new node is like.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Offer {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_type: Option<Symbol>,
+    #[schemars(with = "BTreeMap<Symbol, Quantity>")]
+    pub capacity: Resources,
+    /// What is left out is estimated from the capacity.
+    #[schemars(with = "BTreeMap<Symbol, Quantity>")]
+    pub allocatable: Resources,
+    #[schemars(with = "BTreeMap<Symbol, Symbol>")]
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hourly_price: Option<Money>,
+}
+
+/// Something at the provider that acts on the group too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Contender {
+    /// It only repairs machines, and so fights only a pool that has `autohealing`.
+    pub only_heals: bool,
+    /// What it is, and how to turn it off.
+    pub message: String,
 }
 
 /// What not every provider can do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Ability {
     Reboot,
-    /// Register new nodes with the taints that they are given.
+    // Register new nodes with the taints that they are given.
     BirthTaints,
-    /// Change the `Make` of a group's new machines.
+    // Change the `Make` of a group's new machines.
     Remake,
 }
 
@@ -93,6 +135,25 @@ pub struct Group {
     pub revision: String,
     /// What its provider cannot do.
     pub lacks: Vec<Ability>,
+    /// Why it cannot make machines as the spec asks. It goes on making them as before.
+    pub unmet: Option<String>,
+    pub offer: Option<Offer>,
+    /// The provider expects an order to fail.
+    pub sold_out: bool,
+    /// Why it cannot fill the target, where no machine shows that.
+    pub failure: Option<ProviderError>,
+    /// The smallest and the largest target that the provider accepts.
+    pub limits: Option<(u32, u32)>,
+    /// The bounds that it was given for Cluster Autoscaler, where it does not enforce them.
+    pub suggested_bounds: Option<(u32, u32)>,
+    pub contenders: Vec<Contender>,
+}
+
+impl Group {
+    /// Those that are not being deleted.
+    pub fn live_machines(&self) -> impl Iterator<Item = &Machine> {
+        self.machines.iter().filter(|machine| machine.state != MachineState::Deleting)
+    }
 }
 
 /// What a group's new machines should be like.
@@ -104,6 +165,8 @@ pub struct GroupSpec {
     pub startup_taints: Vec<Taint>,
     /// The taints of the readiness rules that will select the nodes.
     pub gates: Vec<Taint>,
+    /// What Poolwright gave the group before, and so may take away. All else that the group has is the user's.
+    pub given: Birthmarks,
     pub capacity: Resources,
     pub allocatable: Resources,
     pub make: Make,

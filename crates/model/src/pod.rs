@@ -201,6 +201,17 @@ impl Pod {
         self.node.is_none() && self.phase != PodPhase::Finished && self.stops_by.is_none()
     }
 
+    /// Whether its replacement, which a ReplicaSet makes while it is still stopping, cannot land beside it.
+    pub fn repels_its_replacement(&self) -> bool {
+        let is_own = |term: &AffinityTerm| {
+            term.topology_key == crate::well_known::HOSTNAME
+                && term.namespaces.contains(&self.key.namespace)
+                && term.selector.as_ref().is_some_and(|selector| selector.matches(&self.shape.labels))
+        };
+        self.owner.as_ref().is_some_and(|owner| owner.kind == Some(Kind::ReplicaSet))
+            && self.shape.anti_affinity.iter().any(is_own)
+    }
+
     pub fn reference(&self) -> ObjectRef {
         ObjectRef { kind: Kind::Pod, key: self.key.clone() }
     }
@@ -223,6 +234,8 @@ pub struct Controller {
     pub surges: bool,
     /// Its template names a node.
     pub pinned: bool,
+    /// It runs one, and wants at least one replica.
+    pub rival: Option<crate::Rival>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -126,6 +126,8 @@ pub struct PoolControls {
     pub roll_paused: bool,
     /// A new value starts a halted roll afresh.
     pub roll_resumed: String,
+    /// The generation that `pool revert` made.
+    pub reverted: Option<i64>,
     pub confirmed_size: Option<u32>,
     pub replaced_by: Option<Symbol>,
 }

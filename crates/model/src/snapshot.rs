@@ -32,6 +32,9 @@ pub struct Snapshot {
     pub groups: BTreeMap<Symbol, GroupView>,
     /// Pods whose eviction has been sent and that the cache does not yet show terminating.
     pub evicting: BTreeSet<Key>,
+    pub autoscaler_sighting: Option<crate::AutoscalerSighting>,
+    /// The NodePool CRD is being deleted, so the pools go without anybody having asked for their nodes to.
+    pub uninstalling: bool,
     /// By node: why the last write to it failed.
     pub unwritable: BTreeMap<Symbol, String>,
     /// By operation.

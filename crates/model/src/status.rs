@@ -94,12 +94,14 @@ pub struct Learned {
 
 /// The labels and taints that machines on their way may be born with, including those since removed from the spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Birthmarks {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<Symbol>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<TaintKey>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub startup_taints: Vec<TaintKey>,
     /// The taints of readiness rules.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gates: Vec<TaintKey>,
@@ -135,6 +137,11 @@ pub struct PoolStatus {
     pub held_size: Option<HeldSize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub learned: Option<Learned>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offer: Option<crate::Offer>,
+    /// What its provider cannot do.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub provider_lacks: Vec<crate::Ability>,
     pub birthmarks: Birthmarks,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmatched: Option<Unmatched>,

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Symbol, TaintKey, Time};
+use crate::{Symbol, TaintKey, Time, well_known};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Effect {
@@ -14,7 +14,7 @@ pub enum Effect {
     NoExecute,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Taint {
     pub key: Symbol,
@@ -40,8 +40,44 @@ impl Taint {
         self.key == other.key && self.effect == other.effect
     }
 
+    /// Whether it describes a passing state rather than a pool.
+    pub fn is_passing(&self) -> bool {
+        let prefixes = [
+            "node.kubernetes.io/",
+            "node.cloudprovider.kubernetes.io/",
+            "karpenter.sh/",
+            "node.cluster.x-k8s.io/",
+            well_known::RULE_TAINT_PREFIX,
+            well_known::PREFIX,
+        ];
+        prefixes.iter().any(|prefix| self.key.starts_with(prefix))
+            || self.key.ends_with("ClusterAutoscaler")
+            || self.key.contains("-taint.cluster-autoscaler.kubernetes.io/")
+    }
+
     pub fn repels(&self) -> bool {
         self.effect != Effect::PreferNoSchedule
+    }
+}
+
+/// As kubectl spells it: `key=value:Effect`.
+impl std::str::FromStr for Taint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.trim().rsplit_once(':').and_then(|(pair, effect)| Some((pair, Effect::parse(effect)?)));
+        let (pair, effect) =
+            parts.ok_or_else(|| format!("{text:?} is not a taint; write it like key=value:NoSchedule"))?;
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        Ok(Taint::new(key, value, effect))
+    }
+}
+
+impl Effect {
+    /// Scaleway's SDKs also spell `NoSchedule` as `no_schedule`.
+    pub fn parse(text: &str) -> Option<Effect> {
+        let all = [Effect::NoSchedule, Effect::PreferNoSchedule, Effect::NoExecute];
+        all.into_iter().find(|effect| format!("{effect:?}").eq_ignore_ascii_case(&text.replace('_', "")))
     }
 }
 

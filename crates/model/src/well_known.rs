@@ -36,6 +36,7 @@ pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 pub const ROLL_PAUSED_ANNOTATION: &str = "poolwright.dev/roll-paused";
 pub const ROLL_RESUMED_ANNOTATION: &str = "poolwright.dev/roll-resumed";
+pub const REVERTED_ANNOTATION: &str = "poolwright.dev/reverted-generation";
 pub const CONFIRM_SIZE_ANNOTATION: &str = "poolwright.dev/confirm-size";
 pub const REPLACED_BY_ANNOTATION: &str = "poolwright.dev/replaced-by";
 pub const POOL_FINALIZER: &str = "poolwright.dev/delete-nodes";

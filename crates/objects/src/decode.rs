@@ -13,7 +13,7 @@ use crate::{
         policy::{Budget, LimitRange, PriorityClass, RuntimeClass},
         requests::ResourceList,
         storage::{Attachment, Capacity, Claim, CsiNode, Driver, StorageClass, Volume},
-        workload::Workload,
+        workload::{Workload, rival_in},
     },
     problem::{Problem, parse},
 };
@@ -78,7 +78,8 @@ fn decode_rest(id: &ObjectRef, metadata: Metadata, json: &str) -> Result<Decoded
         Kind::RuntimeClass => return parse(json).map(Decoded::RuntimeClass),
         Kind::PriorityClass => return parse(json).map(Decoded::PriorityClass),
         _ => {
-            let workload: Box<Workload> = parse(json)?;
+            let mut workload: Box<Workload> = parse(json)?;
+            workload.rival = matches!(id.kind, Kind::Deployment | Kind::StatefulSet).then(|| rival_in(json)).flatten();
             if !metadata.is_stored() {
                 workload.validate()?;
             }

@@ -7,11 +7,14 @@ mod kinds;
 mod admission;
 pub mod crd;
 mod decode;
+pub mod import;
 mod input;
 mod inventory;
+pub mod kapsule;
 mod problem;
 
 pub use admission::Translator;
 pub use decode::identify;
-pub use input::{Document, InputError, Notes, read_bytes, read_paths};
+pub use input::{Document, InputError, Notes, read_bytes, read_paths, read_values, read_values_from};
 pub use inventory::Inventory;
+pub use kinds::selector::label_selector;

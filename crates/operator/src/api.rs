@@ -76,6 +76,10 @@ impl Api {
         Self { client }
     }
 
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
     pub fn namespace(&self) -> &str {
         self.client.default_namespace()
     }

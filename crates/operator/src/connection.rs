@@ -66,6 +66,27 @@ impl Connection {
         Ok(Self { api: Api::new(client), server, virtual_cloud })
     }
 
+    pub fn client(&self) -> kube::Client {
+        self.api.client()
+    }
+
+    /// What the providers need to know of this cluster.
+    pub fn provider_settings(&self) -> providers::Settings {
+        providers::Settings {
+            cluster: Some(self.client()),
+            virtual_cloud: self.virtual_cloud.clone(),
+            ..Default::default()
+        }
+    }
+
+    /// Each object of a kind, whole.
+    pub async fn list(&self, kind: Kind, each: impl FnMut(&str)) -> Result<()> {
+        self.api
+            .list(kind, None, each)
+            .await
+            .map_err(|failure| anyhow::anyhow!("cannot read the cluster at {}: {failure}", self.server))
+    }
+
     /// The context's namespace.
     pub fn namespace(&self) -> &str {
         self.api.namespace()

@@ -96,6 +96,22 @@ impl Connection {
         self.patch(kind, name, &json!({"metadata": {"annotations": annotations}})).await
     }
 
+    /// The operators that hold a Lease.
+    pub async fn leaders(&self) -> Result<Vec<String>> {
+        crate::lease::leaders(&self.api)
+            .await
+            .map_err(|failure| anyhow!("cannot tell whether an operator is running: {failure}"))
+    }
+
+    /// Returns whether it was done. If not, the object has changed meanwhile.
+    pub async fn perform(&self, step: engine::Step) -> Result<bool> {
+        match crate::writes::perform(&self.api, step).await {
+            engine::Reply::ApiFailed(error) if error.fault == engine::ApiFault::Outdated => Ok(false),
+            engine::Reply::ApiFailed(error) => bail!("{}", error.message),
+            _ => Ok(true),
+        }
+    }
+
     /// Returns whether it was not paused before.
     pub async fn pause(&self, reason: Option<&str>) -> Result<bool> {
         let (kind, spec) = (Kind::Pause, json!({"reason": reason}));

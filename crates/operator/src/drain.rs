@@ -46,7 +46,7 @@ pub async fn drain(
     stop: impl Future<Output = String>,
     tell: impl FnMut(DrainNews<'_>),
 ) -> DrainEnd {
-    let driver = Driver::start(connection.api.clone(), Providers::default(), Engine::for_drain(drain));
+    let driver = Driver::start(connection.api.clone(), Providers::none(), Engine::for_drain(drain));
     let mut session =
         Session { driver, tell, progress: Progress::Cordoning, drained: Vec::new(), failures: BTreeMap::new() };
     let why = tokio::select! {

@@ -11,7 +11,9 @@ use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
     api::{Api, Failure},
-    now,
+    lease::Fence,
+    metrics::Calls,
+    now, rivals,
     watch::{self, Sighting},
     writes,
 };
@@ -31,6 +33,9 @@ pub(crate) struct Driver {
     pub tasks: JoinSet<()>,
     /// Kinds whose watch has failed and not recovered.
     lost: BTreeSet<Kind>,
+    pub fence: Fence,
+    pub calls: Option<Calls>,
+    teller: mpsc::Sender<(Kind, Sighting)>,
 }
 
 impl Driver {
@@ -39,8 +44,23 @@ impl Driver {
         for &kind in engine.kinds() {
             tasks.spawn(watch::watch(api.clone(), kind, out.clone()));
         }
-        let (translator, requests, lost) = Default::default();
-        Self { api, providers, engine, translator, sightings, requests, tasks, lost }
+        let (translator, requests, lost, fence, calls) = Default::default();
+        Self { api, providers, engine, translator, sightings, requests, tasks, lost, fence, calls, teller: out }
+    }
+
+    pub fn look_for_rivals(&mut self) {
+        let (api, out) = (self.api.clone(), self.teller.clone());
+        self.tasks.spawn(async move {
+            loop {
+                tokio::time::sleep(rivals::LOOK_EVERY).await;
+                // It fails only when the operator is stopping.
+                let _ = out.send((Kind::Deployment, Sighting::Autoscaler(rivals::look(&api).await))).await;
+            }
+        });
+    }
+
+    pub async fn finish_requests(&mut self) {
+        while self.requests.join_next().await.is_some() {}
     }
 
     /// Waits until something has happened, and tells the engine. Dropping the wait loses nothing.
@@ -70,16 +90,20 @@ impl Driver {
         match output {
             Output::Api(id, step) => {
                 let api = self.api.clone();
-                self.requests.spawn(async move { Input::Reply(id, writes::perform(&api, step).await) });
+                self.requests.spawn(
+                    self.fence.clone().guard(async move { Input::Reply(id, writes::perform(&api, step).await) }),
+                );
             }
             Output::Provider(id, group, call) => {
-                let providers = self.providers.clone();
-                self.requests.spawn(async move {
-                    Input::Reply(
-                        id,
-                        providers.call(&group, call).await.map_or_else(Reply::ProviderFailed, Reply::Group),
-                    )
-                });
+                let (providers, calls) = (self.providers.clone(), self.calls.clone());
+                self.requests.spawn(self.fence.clone().guard(async move {
+                    let (name, started) = (call.name(), std::time::Instant::now());
+                    let answer = providers.call(&group, call).await;
+                    calls
+                        .iter()
+                        .for_each(|calls| calls.record(group.provider, name, answer.as_ref().err(), started.elapsed()));
+                    Input::Reply(id, answer.map_or_else(Reply::ProviderFailed, Reply::Group))
+                }));
             }
             news => return Some(news),
         }
@@ -90,6 +114,8 @@ impl Driver {
         let changed =
             |changes: Vec<_>| changes.into_iter().map(|(id, object)| Input::Changed(id, object)).collect::<Vec<_>>();
         let inputs = match sighting {
+            Sighting::Autoscaler(sighting) => vec![Input::AutoscalerSighted(sighting)],
+            Sighting::Uninstalling(is) => vec![Input::Uninstalling(is)],
             Sighting::ListStarted => {
                 self.translator.forget(kind);
                 vec![Input::ListStarted(kind)]

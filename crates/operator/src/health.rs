@@ -1,7 +1,6 @@
 //! `/healthz` and `/readyz`.
 
 use std::{
-    collections::BTreeSet,
     net::SocketAddr,
     sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
@@ -9,31 +8,29 @@ use std::{
 
 use anyhow::{Context, Result};
 use axum::{Router, extract::State, http::StatusCode, routing::get};
-use model::Kind;
 
 /// The loop turns at least every few seconds, so this much silence means that it is stuck.
 const STUCK_AFTER: Duration = Duration::from_mins(2);
 
 #[derive(Clone)]
-pub(crate) struct Health(Arc<Mutex<(Instant, BTreeSet<Kind>)>>);
+pub(crate) struct Health(Arc<Mutex<(Instant, Option<String>)>>);
 
 impl Health {
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new((Instant::now(), Kind::ALL.iter().copied().collect()))))
+        Self(Arc::new(Mutex::new((Instant::now(), Some("starting".into())))))
     }
 
-    /// Called on every turn of the loop, with the kinds whose watch is not up to date.
-    pub fn report(&self, behind: BTreeSet<Kind>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = (Instant::now(), behind);
+    /// Called on every turn of the loop, with why it is not ready.
+    pub fn report(&self, lack: Option<String>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = (Instant::now(), lack);
     }
 
-    fn answer(&self, needs_watches: bool) -> (StatusCode, String) {
-        let (turned, behind) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    fn answer(&self, must_be_ready: bool) -> (StatusCode, String) {
+        let (turned, lack) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if turned.elapsed() > STUCK_AFTER {
             (StatusCode::SERVICE_UNAVAILABLE, "the control loop is stuck\n".into())
-        } else if needs_watches && !behind.is_empty() {
-            let kinds: Vec<_> = behind.iter().map(|kind| kind.plural()).collect();
-            (StatusCode::SERVICE_UNAVAILABLE, format!("not watching {}\n", kinds.join(", ")))
+        } else if let Some(lack) = lack.as_ref().filter(|_| must_be_ready) {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("{lack}\n"))
         } else {
             (StatusCode::OK, "ok\n".into())
         }

@@ -82,7 +82,9 @@ pub fn describe(step: &Step) -> (&'static str, ObjectRef, String) {
 }
 
 pub(crate) fn did(action: &Action, dry_run: bool) {
-    let (_, _, what) = describe(&action.step);
+    let ((name, object, what), code) = (describe(&action.step), action.reason.code);
+    // Only JSON logs let this target through. Text has it all in the line.
+    let _fields = tracing::info_span!(target: "fields", "action", action = name, %object, %code).entered();
     let line = printable(&format!("{}{what}: {}", if dry_run { "dry run, would " } else { "" }, action.reason));
     match &action.step {
         Step::UpdateOperation(operation) if operation.status.phase == Phase::Failed => tracing::warn!("{line}"),
@@ -98,6 +100,13 @@ pub(crate) fn did(action: &Action, dry_run: bool) {
         | Step::DeleteMachine { .. }
         | Step::RebootMachine { .. } => tracing::info!("{line}"),
         _ => tracing::debug!("{line}"),
+    }
+}
+
+/// Events expire within the hour, so the warnings about pools and rules are logged too.
+pub(crate) fn warned(notice: &engine::Notice) {
+    if notice.warning && notice.object.kind.is_ours() {
+        tracing::warn!("{}", printable(&format!("{} on {}: {}", notice.reason, notice.object, notice.message)));
     }
 }
 

@@ -1,31 +1,93 @@
 //! The operator's main loop.
 
-use std::{net::SocketAddr, time::Instant};
+use std::{
+    net::SocketAddr,
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail};
-use engine::{Engine, Output};
+use engine::{Engine, Input, Output};
 use model::{Kind, printable};
-use providers::{Providers, virtual_cloud::VirtualCloud};
+use providers::Providers;
+use tokio::task::JoinSet;
 
 use crate::{
     Connection,
-    api::Failure,
+    api::{Api, Failure},
     driver::Driver,
     events,
     health::{self, Health},
+    lease::{Election, Fence},
     log,
     metrics::Metrics,
+    rivals,
 };
+
+/// How long requests that are under way get to end at a shutdown.
+const SHUTDOWN: Duration = Duration::from_secs(10);
 
 pub struct Options {
     pub dry_run: bool,
     /// Where to serve health and metrics.
     pub listen: Option<SocketAddr>,
+    /// `None` acts without the Lease.
+    pub lease_duration: Option<Duration>,
+    pub providers: providers::Settings,
 }
 
-/// Runs until it is dropped, which is safe at any moment.
-pub async fn run(connection: Connection, options: Options) -> Result<()> {
-    let Connection { api, server, virtual_cloud } = connection;
+struct Operator {
+    api: Api,
+    server: String,
+    options: Options,
+    health: Health,
+    metrics: Metrics,
+}
+
+/// Runs until `stop`. It is safe to kill at any moment too.
+pub async fn run(connection: Connection, options: Options, stop: impl Future<Output = ()>) -> Result<()> {
+    let (Connection { api, server, .. }, mut stop) = (connection, pin!(stop));
+    // A mistake in their settings should show now, not on becoming the leader.
+    Providers::new(&options.providers)?;
+    tokio::select! {
+        checked = check_crds(&api, &server) => checked?,
+        () = &mut stop => return Ok(()),
+    }
+    let (health, (metrics, exposition), mut serving) = (Health::new(), Metrics::new(), JoinSet::new());
+    if let Some(address) = options.listen {
+        serving.spawn(health::serve(address, health.clone().router().merge(exposition)).await?);
+    }
+    let election =
+        options.lease_duration.filter(|_| !options.dry_run).map(|duration| Election::new(api.clone(), duration));
+    let (mut operator, mut is_first) = (Operator { api, server, options, health, metrics }, true);
+    loop {
+        let fence = tokio::select! {
+            fence = operator.await_turn(election.as_ref(), std::mem::take(&mut is_first)) => fence?,
+            () = &mut stop => return Ok(()),
+        };
+        let mut renewal = JoinSet::new();
+        election.iter().for_each(|election| drop(renewal.spawn(election.clone().keep(fence.clone()))));
+        // Each term starts from nothing, since another leader may have come between.
+        let (providers, engine) = (Providers::new(&operator.options.providers)?, Engine::new(operator.options.dry_run));
+        let mut driver = Driver::start(operator.api.clone(), providers, engine);
+        (driver.fence, driver.calls) = (fence, Some(operator.metrics.calls.clone()));
+        tokio::select! {
+            ended = operator.lead(&mut driver) => ended?,
+            () = &mut stop => {
+                tracing::info!("stopping");
+                let is_quiet = tokio::time::timeout(SHUTDOWN, driver.finish_requests()).await.is_ok();
+                renewal.shutdown().await;
+                if let Some(election) = election.filter(|_| is_quiet) {
+                    election.resign().await;
+                }
+                return Ok(());
+            }
+        }
+        tracing::warn!("no longer leading: the Lease could not be renewed in time");
+    }
+}
+
+async fn check_crds(api: &Api, server: &str) -> Result<()> {
     for &kind in Kind::ALL.iter().filter(|kind| kind.is_ours()) {
         match api.pages(kind, None).next().await {
             Err(Failure { status: Some(404), .. }) => {
@@ -35,54 +97,69 @@ pub async fn run(connection: Connection, options: Options) -> Result<()> {
             Ok(_) => {}
         }
     }
-    let providers = Providers { virtual_cloud: virtual_cloud.map(VirtualCloud::new).transpose()? };
-    let mut driver = Driver::start(api.clone(), providers, Engine::new(options.dry_run));
-    let (health, (mut metrics, exposition)) = (Health::new(), Metrics::new());
-    if let Some(address) = options.listen {
-        driver.tasks.spawn(health::serve(address, health.clone().router().merge(exposition)).await?);
-    }
-    let events = (!options.dry_run).then(|| {
-        let (events, recording) = events::recorder(api);
-        driver.tasks.spawn(recording);
-        events
-    });
-    loop {
-        let was_synced = driver.engine.is_synced();
-        driver.listen().await?;
-        let snapshot = driver.engine.snapshot();
-        if driver.engine.is_synced() {
-            health.report(snapshot.incomplete.clone());
-            if !was_synced {
-                let (pools, nodes, pods) = (snapshot.pools.len(), snapshot.nodes.len(), snapshot.pods.len());
-                tracing::info!("watching {server}: {pools} pools, {nodes} nodes, {pods} pods");
-            }
-        } else {
-            health.report(Kind::ALL.iter().copied().collect());
-        }
+    Ok(())
+}
 
-        let started = Instant::now();
-        let news = driver.act();
-        if let Some(gauges) = driver.engine.take_gauges() {
-            metrics.planned(&gauges, started.elapsed());
-        }
-        for output in news {
-            match (output, &events) {
-                (Output::Notice(notice), Some(events)) => drop(events.try_send(notice)),
-                (Output::Notice(notice), None) => {
-                    let line = format!("dry run, {} on {}: {}", notice.reason, notice.object, notice.message);
-                    tracing::info!("{}", printable(&line));
+impl Operator {
+    async fn await_turn(&mut self, election: Option<&Election>, is_first: bool) -> Result<Fence> {
+        let Some(election) = election else { return Ok(Fence::default()) };
+        self.metrics.stand_by();
+        let standing = |look: Result<(), &Failure>| {
+            self.health.report(look.err().map(|failure| format!("cannot read the Lease: {failure}")))
+        };
+        election.win(is_first, standing).await
+    }
+
+    /// Until the fence falls.
+    async fn lead(&mut self, driver: &mut Driver) -> Result<()> {
+        let events = (!self.options.dry_run).then(|| {
+            let (events, recording) = events::recorder(self.api.clone());
+            driver.tasks.spawn(driver.fence.clone().guard(recording));
+            events
+        });
+        driver.engine.handle(Input::AutoscalerSighted(rivals::look(&self.api).await), crate::now());
+        driver.look_for_rivals();
+        while driver.fence.holds() {
+            let was_synced = driver.engine.is_synced();
+            driver.listen().await?;
+            let (snapshot, is_synced) = (driver.engine.snapshot(), driver.engine.is_synced());
+            let behind: Vec<Kind> =
+                if is_synced { snapshot.incomplete.iter().copied().collect() } else { Kind::ALL.into() };
+            self.metrics.lead(&behind);
+            let behind = Vec::from_iter(behind.iter().map(|kind| kind.plural()));
+            self.health.report((!behind.is_empty()).then(|| format!("not watching {}", behind.join(", "))));
+            if is_synced && !was_synced {
+                let (pools, nodes, pods) = (snapshot.pools.len(), snapshot.nodes.len(), snapshot.pods.len());
+                tracing::info!("watching {}: {pools} pools, {nodes} nodes, {pods} pods", self.server);
+            }
+            let started = Instant::now();
+            let news = driver.act();
+            if let Some(gauges) = driver.engine.take_gauges() {
+                self.metrics.planned(&gauges, driver.engine.snapshot(), started.elapsed());
+            }
+            for output in news {
+                match (output, &events) {
+                    (Output::Notice(notice), Some(events)) => {
+                        log::warned(&notice);
+                        drop(events.try_send(notice));
+                    }
+                    (Output::Notice(notice), None) => {
+                        let line = format!("dry run, {} on {}: {}", notice.reason, notice.object, notice.message);
+                        tracing::info!("{}", printable(&line));
+                    }
+                    (Output::Did(action), None) => log::did(&action, true),
+                    (Output::Did(action), Some(_)) => {
+                        log::did(&action, false);
+                        self.metrics.did(&action);
+                    }
+                    (Output::Failed(action, why), _) => {
+                        log::failed(&action, &why.message);
+                        self.metrics.failed(&action);
+                    }
+                    (Output::Api(..) | Output::Provider(..), _) => {}
                 }
-                (Output::Did(action), None) => log::did(&action, true),
-                (Output::Did(action), Some(_)) => {
-                    log::did(&action, false);
-                    metrics.did(&action);
-                }
-                (Output::Failed(action, why), _) => {
-                    log::failed(&action, &why.message);
-                    metrics.failed(&action);
-                }
-                (Output::Api(..) | Output::Provider(..), _) => {}
             }
         }
+        Ok(())
     }
 }

@@ -23,6 +23,8 @@ pub(crate) enum Sighting {
     ListFinished,
     Lost(Failure),
     Resumed,
+    Uninstalling(bool),
+    Autoscaler(Option<model::AutoscalerSighting>),
 }
 
 struct Watcher {
@@ -53,12 +55,32 @@ impl Watcher {
         let _ = self.out.send((self.kind, sighting)).await;
     }
 
+    /// Deleting their CRD deletes every pool, and that must not be taken for a wish to delete their nodes.
+    async fn present(&self, object: Box<RawValue>) -> Result<(), Failure> {
+        if self.kind == Kind::NodePool && object.get().contains("\"deletionTimestamp\"") {
+            let is_going = match self
+                .api
+                .get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodepools.poolwright.dev")
+                .await
+            {
+                Err(Failure { status: Some(404), .. }) => true,
+                answer => {
+                    answer?.parse::<serde_json::Value>().map_err(Failure::unanswered)?["metadata"]["deletionTimestamp"]
+                        .is_string()
+                }
+            };
+            self.tell(Sighting::Uninstalling(is_going)).await;
+        }
+        self.tell(Sighting::Present(object)).await;
+        Ok(())
+    }
+
     async fn list(&self) -> Result<String, Failure> {
         let mut pages = self.api.pages(self.kind, None);
         self.tell(Sighting::ListStarted).await;
         while let Some(page) = pages.next().await? {
             for item in page {
-                self.tell(Sighting::Present(item)).await;
+                self.present(item).await?;
             }
         }
         self.tell(Sighting::ListFinished).await;
@@ -107,7 +129,7 @@ impl Watcher {
         let Body { metadata, code, message } = serde_json::from_str(object.get()).map_err(garbled)?;
         match r#type.as_str() {
             "ERROR" => return Err(Failure { status: Some(code), message }),
-            "ADDED" | "MODIFIED" => self.tell(Sighting::Present(object)).await,
+            "ADDED" | "MODIFIED" => self.present(object).await?,
             "DELETED" => self.tell(Sighting::Deleted(object)).await,
             _ => {}
         }

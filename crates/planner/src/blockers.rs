@@ -178,7 +178,7 @@ fn of_scale_down<'a>(
         Some((Code::SystemPod, "is a system pod under an hour old, with no disruption budget".into()))
     } else if let Some(volume) = pod.local_volume.as_ref().filter(|_| settings.skip_nodes_with_local_storage) {
         Some((Code::LocalStorage, format!("keeps data on the node, in its volume {volume}")))
-    } else if pod.shape.filter.tolerates(&marks::removing_taint()) {
+    } else if pod.shape.filter.tolerates(&marks::removing_taint()) && !pod.repels_its_replacement() {
         Some((Code::ToleratesRemoval, "tolerates every taint, so it could come straight back".into()))
     } else {
         None

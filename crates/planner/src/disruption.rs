@@ -100,7 +100,8 @@ impl<'a> Disruptor<'_, 'a> {
         if terms.patience.is_none() && !may_wait && !member.is_switched_off() {
             self.refusal_by_pdb(intent, draft)?;
         }
-        let failure = member.machine.and_then(|machine| fleet.history.recent_failure(&machine.id, draft));
+        let failure =
+            member.machine.and_then(|machine| fleet.history.recent_failure(&machine.id, intent.cause.code, draft));
         Ok(failure.map_or(Ok(()), Err)?)
     }
 
@@ -110,6 +111,12 @@ impl<'a> Disruptor<'_, 'a> {
         let halt = fleet.halt_of(intent.kind, intent.cause.code, &fleet.members[intent.host]);
         if halt.is_some() || fleet.pace == Pace::Preview {
             return halt;
+        }
+        // The provider would refuse the deletion, and the drain would have been for nothing.
+        let (least, going) = (pool.provider_limits().0, draft.plan.removals.iter().chain(&draft.plan.replacements));
+        let left = pool.staying().saturating_sub(going.filter(|other| other.pool == *pool.name()).count() as u32);
+        if least > 0 && left <= least && !intent.surge && intent.kind != OperationType::Reboot {
+            return Some(Reason::new(Code::ProviderLimit, format!("its provider keeps the group at {least} or more")));
         }
         let is_spent = |pod: &&'a Pod| self.budgets.blocks(pod).is_none().then(|| self.budgets.is_spent(pod))?;
         (!pool.size_is_recorded() || pool.ordering().is_some())

@@ -72,19 +72,24 @@ pub(crate) struct RemovalHistory<'a> {
     /// Until when no pod is evicted to save money, because drains keep being undone.
     pub flapping_until: Option<Time>,
     /// By machine: when it may be tried again, and how it failed.
-    retries: BTreeMap<&'a Symbol, (Time, &'a Operation)>,
+    retries: BTreeMap<(&'a Symbol, Option<Code>), (Time, &'a Operation)>,
     /// The recent repairs that have ended, bar those that were only put off. Oldest first.
     pub repairs: Vec<&'a Operation>,
 }
 
 /// Whether it ended for a reason that says nothing about the node.
 fn was_put_off(operation: &Operation) -> bool {
-    use Code::{
-        BeingDrained, Held, MassFailure, Paused, Recovered, RollHalted, RollPaused, Withdrawn, YieldedToRepair,
-    };
-    [Paused, RollPaused, RollHalted, Withdrawn, YieldedToRepair, Held, BeingDrained, Recovered]
-        .contains(&operation.status.code)
-        || (operation.status.code == MassFailure && operation.spec.cause == Code::Unhealthy)
+    match operation.status.code {
+        Code::Paused | Code::RollPaused | Code::RollHalted | Code::Withdrawn | Code::YieldedToRepair => true,
+        Code::Held | Code::BeingDrained | Code::Recovered => true,
+        Code::InvalidSpec | Code::PoolObserveOnly | Code::PoolScaleUpOnly | Code::RivalController => true,
+        code => code == Code::MassFailure && operation.spec.cause == Code::Unhealthy,
+    }
+}
+
+/// A request and a repair each wait only for their own failures.
+fn backoff_of(cause: Code) -> Option<Code> {
+    Some(cause).filter(|cause| matches!(cause, Code::Requested | Code::Unhealthy))
 }
 
 impl<'a> RemovalHistory<'a> {
@@ -104,7 +109,7 @@ impl<'a> RemovalHistory<'a> {
         let added = launches.iter().filter(|launch| !matches!(launch.status.phase, Phase::Failed | Phase::Cancelled));
         let last_added = added.map(|launch| launch.status.since).max();
 
-        let mut failures: BTreeMap<&Symbol, Vec<&Operation>> = BTreeMap::new();
+        let mut failures: BTreeMap<_, Vec<&Operation>> = BTreeMap::new();
         let mut repairs = removals.clone();
         repairs.retain(|repair| {
             repair.spec.cause == Code::Unhealthy && !repair.is_open() && !was_put_off(repair) && is_recent(repair, now)
@@ -116,7 +121,7 @@ impl<'a> RemovalHistory<'a> {
         {
             let given_up = matches!(removal.status.phase, Phase::Failed | Phase::Cancelled) && !was_put_off(removal);
             if let Some(machine) = removal.spec.machine.as_ref().filter(|_| given_up && is_recent(removal, now)) {
-                failures.entry(machine).or_default().push(removal);
+                failures.entry((machine, backoff_of(removal.spec.cause))).or_default().push(removal);
             }
         }
         let retries = failures.into_iter().filter_map(|(machine, failed)| {
@@ -133,10 +138,11 @@ impl<'a> RemovalHistory<'a> {
         }
     }
 
-    pub fn recent_failure(&self, machine: &Symbol, draft: &mut Draft) -> Option<Reason> {
-        let (until, failed) = self.retries.get(machine).filter(|(until, _)| !draft.reached(*until))?;
+    pub fn recent_failure(&self, machine: &Symbol, cause: Code, draft: &mut Draft) -> Option<Reason> {
+        let (until, failed) =
+            self.retries.get(&(machine, backoff_of(cause))).filter(|(until, _)| !draft.reached(*until))?;
         let message = format!(
-            "left alone until {} after {}: {}",
+            "it is left alone until {} after {}: {}",
             until.whole_seconds(),
             failed.status.code,
             failed.status.message

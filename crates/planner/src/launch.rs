@@ -134,6 +134,7 @@ fn follow_launches(fleet: &Fleet<'_>, world: &World<'_>, pool: &PoolView<'_>, dr
         || pool.strays.iter().filter(|machine| was_ordered_by(machine, oldest) && !timed_out_before(pool, machine));
     let failure =
         ours().find_map(|machine| if let MachineState::Failed(error) = &machine.state { Some(error) } else { None });
+    let failure = failure.or(group.failure.as_ref().filter(|_| (group.live_machines().count() as u32) < group.target));
 
     // Machines are alike, so those still out are put down to the newest launches.
     let mut outstanding = pool.expected + unusable.clone().count() as u32 + ours().count() as u32;
@@ -221,7 +222,7 @@ fn judge(fleet: &Fleet<'_>, world: &World<'_>, pool: &PoolView<'_>, launch: &Ope
 /// Takes back the part of a failed order for which the provider never made a machine.
 fn withdraw_unfilled(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) {
     let (Some(group), Some(last)) = (pool.settled_group(), pool.launches.last()) else { return };
-    let machines = group.machines.iter().filter(|machine| machine.state != MachineState::Deleting).count() as u32;
+    let machines = group.live_machines().count() as u32;
     let to = machines.max(group.target.saturating_sub(last.count()));
     // A list that lacks one of our nodes is partial, and proves nothing.
     let complete = pool.members.iter().all(|&at| fleet.members[at].machine.is_some());

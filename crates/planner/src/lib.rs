@@ -16,6 +16,8 @@ mod motive;
 mod orders;
 mod plan;
 mod readiness;
+mod release;
+mod rivals;
 mod roll;
 mod scale_down;
 mod scale_up;
@@ -30,6 +32,8 @@ pub use plan::{
 use scheduling::NewNode;
 
 use crate::{allowance::Allowance, budgets::Budgets, disruption::Disruptor, draft::Draft, fleet::Fleet, world::World};
+
+pub use release::release;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {

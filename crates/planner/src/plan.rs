@@ -35,6 +35,12 @@ pub struct Plan {
 pub struct Gauges {
     pub rules: Vec<RuleTally>,
     pub blocked_rolls: Vec<RollBlocker>,
+    /// Why nothing is destroyed.
+    pub halt: Option<Code>,
+    pub rivals: Vec<model::Rival>,
+    /// Pending pods that will have no node, by reason, and those that will.
+    pub unplaceable: std::collections::BTreeMap<Code, usize>,
+    pub placed_pods: usize,
 }
 
 /// The nodes that a readiness rule selects.
@@ -211,6 +217,8 @@ pub struct NodePatch {
     /// Removes the `poolwright.dev/request` annotation.
     pub request_done: bool,
     pub drain_mark: Option<Option<DrainMark>>,
+    /// Removes the `poolwright.dev/state` annotation.
+    pub forgets_state: bool,
 }
 
 impl NodePatch {
@@ -235,7 +243,7 @@ impl NodePatch {
         self.taints.iter().for_each(|taints| node.taints.clone_from(taints));
         self.gates.iter().for_each(|gates| node.gates.clone_from(gates));
         node.cordoned = self.cordoned.unwrap_or(node.cordoned);
-        node.state = self.state.clone().or(node.state.take());
+        node.state = self.state.clone().or(node.state.take()).filter(|_| !self.forgets_state);
         node.bootstrapped.extend(self.completions().map(|(_, id)| id.clone()));
         node.request.take_if(|_| self.request_done);
         node.drain_mark = self.drain_mark.unwrap_or(node.drain_mark);

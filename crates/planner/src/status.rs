@@ -64,7 +64,9 @@ fn frozen_status(fleet: &Fleet<'_>, pool: &Pool, draft: &mut Draft) -> PoolStatu
     let reason = fleet.why_no_pool(&pool.name);
     let object = ObjectRef::cluster_scoped(Kind::NodePool, &pool.name);
     draft.plan.notices.push(Notice::new(object, &pool.meta.uid, "InvalidSpec", &reason).warning());
-    let conditions = vec![Condition::new("Ready", false, &reason, &pool.status.conditions, draft.now)];
+    let conditions = [("Ready", false), ("Stalled", true)]
+        .map(|(kind, holds)| Condition::new(kind, holds, &reason, &pool.status.conditions, draft.now))
+        .into();
     PoolStatus { observed_generation: pool.meta.generation, conditions, ..pool.status.clone() }
 }
 
@@ -88,7 +90,17 @@ fn pool_status(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) -> Opt
     draft.plan.notices.extend(unconfirmed.iter().map(|why| pool.notice("SizeUnconfirmed", why).warning()));
     let halted = pool.roll_stop().filter(|stop| stop.code == Code::RollHalted);
     draft.plan.notices.extend(halted.iter().map(|why| pool.notice("RollHalted", why).warning()));
-    let warning = alarm.or(unconfirmed).or(halted).or(report.attention).or_else(|| warning(fleet, pool, draft));
+    let rival = if pool.hands_off.is_some() { pool.contender() } else { fleet.rivals.warning(pool) };
+    draft.plan.notices.extend(rival.iter().map(|why| pool.notice("RivalController", why).warning()));
+    let unmet =
+        pool.group.and_then(|group| group.unmet.as_ref()).map(|why| Reason::new(Code::ProviderUnsupported, why));
+    let warning = alarm
+        .or(rival)
+        .or(unmet)
+        .or(unconfirmed)
+        .or(halted)
+        .or(report.attention)
+        .or_else(|| warning(fleet, pool, draft));
     let outdated = members().find(|member| member.drift.as_ref().is_some_and(|drift| drift.code == Code::Outdated));
     // What a roll starts from is remembered until the next one starts.
     let is_new = |_: &_| {
@@ -119,6 +131,8 @@ fn pool_status(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) -> Opt
             .collect(),
         held_size: pool.held.clone(),
         learned: pool.learned.clone(),
+        offer: crate::fleet::offer(pool.pool, pool.spec, fleet.snapshot).cloned(),
+        provider_lacks: pool.group.map_or(&previous.provider_lacks, |group| &group.lacks).clone(),
         birthmarks: if pool.hands_off.is_none() { marks::birthmarks(fleet, pool) } else { Default::default() },
         unmatched,
         roll: pool.roll.clone().map(|roll| RollStatus { blocked: report.blocked, ..roll }),
@@ -129,7 +143,7 @@ fn pool_status(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) -> Opt
 fn size_policy(pool: &PoolView<'_>) -> String {
     let (least, most) = pool.bounds();
     if let Some(successor) = pool.successor() {
-        return format!("replaced by {successor}, and kept empty");
+        return format!("to be emptied into {successor}, and kept so");
     }
     match (pool.spec.sizing, pool.spec.size) {
         (Sizing::Autoscaled { min, .. }, _) => format!("autoscaling from {min} to {most} nodes"),
@@ -169,7 +183,9 @@ fn warning(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &Draft) -> Option<Reas
     };
     let shrinking = draft.plan.removals.iter().any(|removal| removal.pool == *pool.name());
     let cautions = &pool.spec.cautions;
-    let race = pool.template.group_spec.gates.first().filter(|_| pool.lacks(Ability::BirthTaints)).map(|taint| {
+    let offered = crate::fleet::offer(pool.pool, pool.spec, fleet.snapshot).map_or(&[][..], |offer| &offer.taints);
+    let late = pool.template.group_spec.gates.iter().find(|gate| !offered.iter().any(|taint| taint.is(gate)));
+    let race = late.filter(|_| pool.lacks(Ability::BirthTaints)).map(|taint| {
         let message = format!(
             "its provider cannot register a node with the taint {taint}, so a pod can land before it is added; \
                  have the kubelet set it with --register-with-taints, and list it in startupTaints"
@@ -186,6 +202,13 @@ fn warning(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &Draft) -> Option<Reas
 }
 
 fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {
+    let gauges = &mut draft.plan.gauges;
+    (gauges.halt, gauges.rivals) =
+        (fleet.halt.as_ref().map(|halt| halt.code), fleet.rivals.running.iter().copied().collect());
+    for (pods, reason) in &draft.plan.unplaceable {
+        *gauges.unplaceable.entry(reason.code).or_default() += pods.len();
+    }
+    gauges.placed_pods = draft.plan.placed_pods;
     if let Some(halt) = fleet.halt.as_ref().filter(|halt| halt.code == Code::MassFailure) {
         let event = Reason::new(halt.code, format!("no node is removed or replaced: {}", halt.message));
         draft.plan.notices.extend(fleet.pools.iter().map(|pool| pool.notice("ClusterUnhealthy", &event).warning()));
@@ -201,6 +224,12 @@ fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {
         draft.reached(until);
         Some(format!("{activity:?} waits, as {}", reason.message))
     });
+    let rivals = model::some_of(&draft.plan.gauges.rivals, 3);
+    let company = if rivals.is_empty() {
+        healthy("")
+    } else {
+        Reason::new(Code::RivalController, format!("also running: {rivals}"))
+    };
     let status = AutoscalerStatus {
         observed_generation: autoscaler.meta.generation,
         nodes: totals.nodes,
@@ -214,6 +243,7 @@ fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {
                 previous,
                 draft.now,
             ),
+            Condition::new("Alone", rivals.is_empty(), &company, previous, draft.now),
         ],
     };
     if status != autoscaler.status {

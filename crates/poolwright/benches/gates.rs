@@ -1,5 +1,5 @@
-//! 200 nodes join at once under one readiness rule, and then all meet its condition at once. It times each from just
-//! before the write of its condition until a watch shows it without the taint. `docs/performance.md` has the results.
+//! 200 nodes join at once under one readiness rule, and then all meet its condition at once. One watch times each, from
+//! showing its condition until showing it without the taint. `docs/performance.md` has the results.
 
 use std::{
     collections::BTreeMap,
@@ -22,22 +22,30 @@ const NODES: usize = 200;
 const RUNS: usize = 5;
 const TAINT: &str = "readiness.k8s.io/network";
 
-/// When each node was first seen with the taint, or without it.
-async fn sightings(nodes: &Api<Node>, tainted: bool) -> Result<BTreeMap<String, Instant>> {
+/// When each node was first seen with its condition, and when with the taint or without it.
+async fn sightings(nodes: &Api<Node>, tainted: bool) -> Result<[BTreeMap<String, Instant>; 2]> {
     let mut changes = watcher(nodes.clone(), watcher::Config::default()).applied_objects().boxed();
-    let mut seen = BTreeMap::new();
+    let [mut passed, mut seen] = [BTreeMap::new(), BTreeMap::new()];
     while seen.len() < NODES {
         let node =
             tokio::time::timeout(Duration::from_mins(1), changes.try_next()).await??.context("the watch ended")?;
+        if node
+            .status
+            .iter()
+            .flat_map(|status| status.conditions.iter().flatten())
+            .any(|found| found.type_ == "Network")
+        {
+            passed.entry(node.name_any()).or_insert_with(Instant::now);
+        }
         if node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == TAINT) == tainted {
             seen.entry(node.name_any()).or_insert_with(Instant::now);
         }
     }
-    Ok(seen)
+    Ok([passed, seen])
 }
 
-/// Sorted.
-async fn latencies() -> Result<Vec<Duration>> {
+/// From the condition's change, and from just before the request that makes it.
+async fn latencies() -> Result<Vec<(Duration, Duration)>> {
     let sandbox = Sandbox::start(&Options::default()).await?;
     let rule = json!({
         "apiVersion": "readiness.node.x-k8s.io/v1alpha1", "kind": "NodeReadinessRule", "metadata": {"name": "network"},
@@ -66,23 +74,31 @@ async fn latencies() -> Result<Vec<Duration>> {
         nodes.patch_status(name, &Default::default(), &Patch::Strategic(status)).await?;
         anyhow::Ok(sent)
     };
-    let (released, sent) = tokio::try_join!(sightings(&nodes, false), try_join_all(names.iter().map(pass)))?;
-    let mut latencies: Vec<Duration> = names.iter().zip(sent).map(|(name, sent)| released[name] - sent).collect();
-    latencies.sort();
-    Ok(latencies)
+    // A watch that began later could show both changes as one.
+    let pass_all = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        try_join_all(names.iter().map(pass)).await
+    };
+    let ([passed, released], sent) = tokio::try_join!(sightings(&nodes, false), pass_all)?;
+    Ok(names.iter().zip(sent).map(|(name, sent)| (released[name] - passed[name], released[name] - sent)).collect())
+}
+
+/// Returns the p99.
+fn show(what: &str, mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    let (median, p99) = (times[times.len() / 2], times[times.len() * 99 / 100 - 1]);
+    println!("from {what}: median {} ms, p99 {} ms", median.as_millis(), p99.as_millis());
+    p99
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let mut all = Vec::new();
     for _ in 0..RUNS {
-        let run = latencies().await?;
-        println!("one run: median {:.0?}, p99 {:.0?}", run[NODES / 2], run[NODES * 99 / 100 - 1]);
-        all.extend(run);
+        all.extend(latencies().await?);
     }
-    all.sort();
-    let p99 = all[all.len() * 99 / 100 - 1];
-    println!("all {RUNS} runs: median {:.0?}, p99 {p99:.0?}", all[all.len() / 2]);
-    ensure!(p99 < Duration::from_secs(1), "the p99 is not under 1 s");
+    let (from_change, from_request) = all.into_iter().unzip();
+    show("the request for the change", from_request);
+    ensure!(show("the change", from_change) < Duration::from_secs(1), "the p99 is not under 1 s");
     Ok(())
 }

@@ -27,6 +27,10 @@ impl Cluster {
         Target { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), impersonate: None }
     }
 
+    pub fn is_given(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
+    }
+
     pub fn with<T>(&self, work: impl AsyncFnOnce(&Connection) -> Result<T>) -> Result<T> {
         crate::commands::runtime()?.block_on(async { work(&Connection::open(&self.target()).await?).await })
     }
@@ -79,7 +83,7 @@ impl Source {
                 }
             })?
         } else {
-            if self.cluster.kubeconfig.is_some() || self.cluster.context.is_some() {
+            if self.cluster.is_given() {
                 notes.warn("only the files are read; add --live to lay them over the cluster");
             }
             Inventory::new(self.namespace.as_deref().unwrap_or("default"))

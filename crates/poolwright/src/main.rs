@@ -6,7 +6,7 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Keeps a Kubernetes cluster's node pools the right size, healthy and up to date, and shows beforehand what it will do
 #[derive(Parser)]
@@ -43,8 +43,16 @@ enum Command {
     Run(commands::run::Arguments),
     /// Keep a node condition up to date from a check on that node
     ReportCondition(commands::report_condition::Arguments),
+    /// Write NodePools and an Autoscaler for what a cluster has today
+    Import(commands::import::Arguments),
+    /// Print the manifests that install the operator
+    Install(commands::install::Arguments),
     /// Print the CustomResourceDefinitions
-    Crds,
+    Crds(commands::install::Definitions),
+    /// Remove Poolwright's taints and finalizers once the operator is gone
+    Release(commands::release::Arguments),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Marks an error that is no fault of the input or the arguments.
@@ -64,8 +72,22 @@ fn blocked(message: impl Into<String>) -> anyhow::Error {
     Failed(anyhow::Error::msg(message.into())).into()
 }
 
+fn parse() -> Arguments {
+    let program = std::env::args_os().next().map(std::path::PathBuf::from);
+    let is_plugin = program.is_some_and(|path| path.file_stem().is_some_and(|name| name == "kubectl-poolwright"));
+    let matches =
+        Arguments::command().bin_name(if is_plugin { "kubectl poolwright" } else { "poolwright" }).get_matches();
+    Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "poolwright", &mut script);
+    terminal::print(&String::from_utf8(script)?)
+}
+
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    let outcome = match parse().command {
         Command::Plan(arguments) => commands::plan::run(&arguments),
         Command::Fit(arguments) => commands::fit::run(&arguments),
         Command::Sandbox(arguments) => commands::sandbox::run(&arguments),
@@ -76,7 +98,11 @@ fn main() -> ExitCode {
         Command::Pause(arguments) => commands::pause::pause(&arguments),
         Command::Resume(cluster) => commands::pause::resume(&cluster),
         Command::ReportCondition(arguments) => commands::report_condition::run(arguments),
-        Command::Crds => commands::crds(),
+        Command::Import(arguments) => commands::import::run(&arguments),
+        Command::Install(arguments) => commands::install::run(&arguments),
+        Command::Crds(definitions) => commands::install::crds(&definitions),
+        Command::Release(arguments) => commands::release::run(&arguments),
+        Command::Completions { shell } => completions(shell),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     terminal::note(&format!("error: {}", describe(&error)));

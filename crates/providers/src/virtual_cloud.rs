@@ -2,9 +2,11 @@
 
 use std::net::SocketAddr;
 
-use engine::GroupCall;
-use model::{Group, ProviderError, ProviderFault, Symbol};
+use engine::{GroupCall, GroupRef};
+use model::{Group, GroupSpec, Machine, ProviderError, Symbol, Time};
 use serde::{Deserialize, Serialize};
+
+use crate::{Outcome, contract::Provider, refused, try_again};
 
 /// The name of the extension by which a sandbox's kubeconfig says where its cloud is.
 pub const KUBECONFIG_EXTENSION: &str = "poolwright.dev/sandbox";
@@ -24,32 +26,52 @@ pub struct Request {
 
 pub type Answer = Result<Option<Group>, ProviderError>;
 
-#[derive(Clone)]
-pub struct VirtualCloud {
+pub(crate) struct VirtualCloud {
     endpoint: Endpoint,
     client: reqwest::Client,
 }
 
 impl VirtualCloud {
-    pub fn new(endpoint: Endpoint) -> Result<Self, ProviderError> {
-        let misconfigured = |message: String| ProviderError::new(ProviderFault::Misconfigured, message);
+    pub fn new(endpoint: Endpoint) -> Outcome<Self> {
         if !endpoint.address.ip().is_loopback() {
-            return Err(misconfigured(format!("a sandbox's cloud listens on loopback, not on {}", endpoint.address)));
+            return Err(refused(format!("a sandbox's cloud listens on loopback, not on {}", endpoint.address)));
         }
-        let client = crate::http_client().no_proxy().tls_certs_only([]).timeout(crate::DEADLINE).build();
-        Ok(Self { endpoint, client: client.map_err(|error| misconfigured(error.to_string()))? })
+        let client = crate::http_client().no_proxy().tls_certs_only([]).build();
+        Ok(Self { endpoint, client: client.map_err(|error| refused(error.to_string()))? })
     }
 
-    pub(crate) async fn call(&self, group: &Symbol, call: GroupCall) -> Answer {
+    async fn post(&self, group: &GroupRef, call: GroupCall) -> Answer {
         let request = self.client.post(format!("http://{}/", self.endpoint.address)).bearer_auth(&self.endpoint.token);
-        let answer = async {
-            request.json(&Request { group: group.clone(), call }).send().await?.error_for_status()?.json().await
-        };
-        answer.await.map_err(|error: reqwest::Error| {
-            ProviderError::new(
-                ProviderFault::Retry,
-                format!("the sandbox's cloud did not answer: {}", error.without_url()),
-            )
-        })?
+        let request = request.json(&Request { group: group.name.clone(), call });
+        let answer = async { request.send().await?.error_for_status()?.json().await };
+        let silent =
+            |error: reqwest::Error| try_again(format!("the sandbox's cloud did not answer: {}", error.without_url()));
+        answer.await.map_err(silent)?
+    }
+}
+
+impl Provider for VirtualCloud {
+    async fn read(&self, group: &GroupRef, _: bool) -> Answer {
+        self.post(group, GroupCall::Read).await
+    }
+
+    async fn configure(&self, group: &GroupRef, spec: &GroupSpec) -> Outcome {
+        self.post(group, GroupCall::Configure(Box::new(spec.clone()))).await.map(drop)
+    }
+
+    async fn resize(&self, group: &GroupRef, from: u32, to: u32, decided: Time) -> Outcome {
+        self.post(group, GroupCall::Resize { from, to, decided }).await.map(drop)
+    }
+
+    async fn delete(&self, group: &GroupRef, machine: &Machine, _: Option<&Symbol>, decided: Time) -> Outcome {
+        self.post(group, GroupCall::DeleteMachine { machine: machine.id.clone(), node: None, decided }).await.map(drop)
+    }
+
+    async fn reboot(&self, group: &GroupRef, machine: &Machine, token: &str) -> Outcome {
+        self.post(group, GroupCall::Reboot { machine: machine.id.clone(), token: token.into() }).await.map(drop)
+    }
+
+    async fn groups(&self) -> Outcome<Vec<Symbol>> {
+        Err(refused("the sandbox's cloud has no groups but those that pools have made"))
     }
 }

@@ -14,7 +14,7 @@ use axum::{
 };
 use engine::GroupCall;
 use kube::Client;
-use model::{Ability, Group, GroupSpec, Machine, MachineState, Make, ProviderError, ProviderFault, ProviderId, Symbol};
+use model::{Ability, Group, GroupSpec, Machine, MachineState, Make, ProviderError, ProviderFault, Symbol};
 use objects::crd::VirtualOptions;
 use providers::virtual_cloud::{Answer, Endpoint, Request};
 use tokio::{sync::Notify, task::AbortHandle};
@@ -51,8 +51,8 @@ pub(crate) struct State {
 }
 
 #[derive(Clone)]
-pub(crate) struct Cloud {
-    pub client: Client,
+pub struct Cloud {
+    pub(crate) client: Client,
     state: Arc<Mutex<State>>,
 }
 
@@ -61,15 +61,15 @@ pub(crate) fn provider_id(machine: &str) -> String {
 }
 
 impl Cloud {
-    pub fn new(client: Client) -> Self {
+    pub(crate) fn new(client: Client) -> Self {
         Self { client, state: Arc::default() }
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub async fn serve(&self) -> Result<(Endpoint, impl Future<Output = ()> + use<>)> {
+    pub(crate) async fn serve(&self) -> Result<(Endpoint, impl Future<Output = ()> + use<>)> {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
         let endpoint = Endpoint { address: listener.local_addr()?, token: uuid::Uuid::new_v4().simple().to_string() };
         let (cloud, credentials) = (self.clone(), format!("Bearer {}", endpoint.token));
@@ -86,20 +86,20 @@ impl Cloud {
         Statistics { machines: machines.collect(), ..state.statistics.clone() }
     }
 
-    pub fn switch_off(&self) {
+    pub(crate) fn switch_off(&self) {
         self.state().kubelets.drain().for_each(|(_, (kubelet, _))| kubelet.abort());
     }
 
-    pub fn has_machine(&self, node: &str) -> bool {
+    pub(crate) fn has_machine(&self, node: &str) -> bool {
         self.state().kubelets.contains_key(&node.into())
     }
 
-    pub fn is_down(&self, node: &str) -> bool {
+    pub(crate) fn is_down(&self, node: &str) -> bool {
         let state = self.state();
         state.stopped.contains_key(node) || state.rebooting.contains(node)
     }
 
-    pub fn set_outage(&self, node: &str, outage: Option<Outage>) {
+    pub(crate) fn set_outage(&self, node: &str, outage: Option<Outage>) {
         let mut state = self.state();
         let before = match outage {
             Some(outage) => state.stopped.insert(node.into(), outage),
@@ -113,7 +113,7 @@ impl Cloud {
         }
     }
 
-    pub fn set_machine_state(&self, id: &Symbol, new: MachineState) {
+    pub(crate) fn set_machine_state(&self, id: &Symbol, new: MachineState) {
         let mut state = self.state();
         let mut machines = state.groups.values_mut().flat_map(|(group, ..)| &mut group.machines);
         if let Some(machine) = machines.find(|machine| machine.id == *id && machine.state != MachineState::Deleting) {
@@ -132,13 +132,13 @@ impl Cloud {
         answer
     }
 
-    fn call(&self, Request { group: name, call }: Request) -> Answer {
+    pub fn call(&self, Request { group: name, call }: Request) -> Answer {
         let mut state = self.state();
         match call {
             GroupCall::Read => {}
             GroupCall::Configure(spec) => state.configure(&name, *spec)?,
-            GroupCall::Resize { from, to } => self.resize(&mut state, &name, from, to)?,
-            GroupCall::DeleteMachine(id) => self.delete(&mut state, &name, id),
+            GroupCall::Resize { from, to, .. } => self.resize(&mut state, &name, from, to)?,
+            GroupCall::DeleteMachine { machine, .. } => self.delete(&mut state, &name, machine),
             GroupCall::Reboot { machine, token } => state.reboot(&name, &machine, token)?,
         }
         Ok(state.groups.get(&name).map(|(group, ..)| group.clone()))
@@ -178,15 +178,8 @@ impl Cloud {
             };
             let changed = kubelet.changed.clone();
             state.kubelets.insert(id.clone(), (tokio::spawn(kubelet.run()).abort_handle(), changed));
-            let provider_id = ProviderId::normalise(&provider_id(&id));
-            group.machines.push(Machine {
-                id,
-                provider_id,
-                state: MachineState::Creating,
-                created: SystemTime::now().into(),
-                make: spec.make.clone(),
-                last_reboot: None,
-            });
+            let machine = Machine::new(&id, &provider_id(&id), MachineState::Creating, SystemTime::now().into());
+            group.machines.push(Machine { make: spec.make.clone(), ..machine });
             group.target += 1;
             let most = &mut state.statistics.most_machines_at_once;
             *most = (*most).max((others + group.machines.len()) as u32);

@@ -13,14 +13,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 pub use apply::{apply, install_crds};
-pub use cloud::Statistics;
+pub use cloud::{Cloud, Statistics};
 pub use control_plane::{ControlPlane, Options};
 pub use process::Process;
 use serde_json::Value;
 use tokio::task::JoinSet;
 pub use tools::Tools;
-
-use crate::cloud::Cloud;
 
 /// Dropping it stops every process that it started and deletes its files.
 pub struct Sandbox {
@@ -63,6 +61,11 @@ impl Sandbox {
     /// Applies objects as `kubectl apply --server-side` would, in whatever order works.
     pub async fn apply(&self, objects: Vec<Value>) -> Result<()> {
         apply(&self.control_plane.client(), objects).await
+    }
+
+    /// For a test that puts another provider's API in front of the machines.
+    pub fn cloud(&self) -> Cloud {
+        self.cloud.clone()
     }
 
     pub fn statistics(&self) -> Statistics {

@@ -2,23 +2,23 @@
 
 pub(crate) mod autoscaler;
 mod definitions;
-mod names;
+pub(crate) mod names;
 mod policies;
 pub(crate) mod pool;
+mod provider_options;
 pub(crate) mod rule;
 mod schedule;
-mod virtual_options;
 
 use std::{borrow::Cow, time::Duration};
 
 pub use definitions::{definitions, to_yaml};
 use model::{Meta, Object, Operation, OperationSpec, OperationStatus, Quantity, Symbol};
+pub use provider_options::{ScalewayOptions, VirtualFault, VirtualOptions};
 use schemars::JsonSchema;
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-pub use virtual_options::{VirtualFault, VirtualOptions};
 
 use crate::problem::{Problem, ensure, parse};
 

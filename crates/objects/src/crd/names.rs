@@ -23,7 +23,7 @@ pub(super) const VALUE_RULE: &str =
     "write at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
 
 /// Checks the key and value of a label or a taint.
-pub(super) fn check_pair(key: &str, value: &str) -> Result<(), String> {
+pub(crate) fn check_pair(key: &str, value: &str) -> Result<(), String> {
     let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
     if name.is_empty() || !is_label_value(name) || !prefix.is_none_or(is_domain) {
         return Err(format!(

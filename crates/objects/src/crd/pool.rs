@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Amount, Span, VirtualOptions,
+    Amount, Span,
     names::{VALUE_RULE, check_pair, is_domain, is_label_value},
     policies::{HealingSpec, UpgradeSpec},
     schedule::{FreezeSpec, WindowSpec, schedule},
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     kinds::{meta::Metadata, requests::check_resource_name},
-    problem::{Problem, ensure, parse},
+    problem::{Problem, ensure},
 };
 
 /// Twice the nodes that Kubernetes supports in a whole cluster.
@@ -90,6 +90,7 @@ pub(crate) struct Spec {
     /// The provider's placement group, or "" for none. A change rolls the pool.
     placement_group: Option<Symbol>,
     /// Settings that only one provider has.
+    /// For scaleway: securityGroupId, kubeletArgs, publicIpDisabled, privateNetworkId, userData.
     /// For virtual: bootTime, startupTime, answerTime, stock, quota, fault, allocatable, undeclaredTaints, lacks.
     #[schemars(schema_with = "any_object", default)]
     provider_options: Option<serde_json::Map<String, serde_json::Value>>,
@@ -225,9 +226,8 @@ impl Spec {
                 .map_err(|message| Problem::new("allocatable", message).at_key(resource))?;
         }
         let provider_options = serde_json::Value::from(self.provider_options.unwrap_or_default()).to_string();
-        if self.provider == Some(Provider::Virtual) {
-            parse::<VirtualOptions>(&provider_options).map_err(|problem| problem.within("providerOptions"))?;
-        }
+        super::provider_options::check(self.provider, &provider_options)
+            .map_err(|problem| problem.within("providerOptions"))?;
         let root_volume = self.root_volume.unwrap_or_default();
         let fingerprint = model::stable_hash([
             self.node_type.as_deref().unwrap_or_default(),
@@ -290,6 +290,7 @@ fn controls(metadata: &Metadata) -> PoolControls {
     PoolControls {
         roll_paused: text(well_known::ROLL_PAUSED_ANNOTATION).is_some_and(|value| value != "false"),
         roll_resumed: text(well_known::ROLL_RESUMED_ANNOTATION).unwrap_or_default().into(),
+        reverted: text(well_known::REVERTED_ANNOTATION).and_then(|generation| generation.parse().ok()),
         confirmed_size: text(well_known::CONFIRM_SIZE_ANNOTATION).and_then(|size| size.parse().ok()),
         replaced_by: text(well_known::REPLACED_BY_ANNOTATION).map(Symbol::from),
     }

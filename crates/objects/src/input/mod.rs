@@ -80,6 +80,32 @@ pub fn read_bytes(name: &str, bytes: Vec<u8>, notes: &mut Notes, visit: &mut Vis
     documents::visit_all(name, &json, documents::split(name, &json)?, notes, visit)
 }
 
+/// The top-level values of a YAML or JSON file that need not hold Kubernetes objects.
+pub fn read_values(name: &str, bytes: Vec<u8>) -> Result<Vec<serde_json::Value>, InputError> {
+    let (text, notes) = (text::decode(name, bytes, &mut Notes::default())?, &mut Notes::default());
+    let values = |json: &str| {
+        serde_json::Deserializer::from_str(json).into_iter().collect::<Result<Vec<serde_json::Value>, _>>()
+    };
+    let invalid = |error: serde_json::Error| {
+        InputError::new(
+            name,
+            Some(error.line()),
+            format!("not valid JSON: {}", crate::problem::without_position(&error)),
+        )
+    };
+    let mut values = match values(&text) {
+        Ok(values) => values,
+        Err(_) => values(&yaml::to_json(name, &text, notes)?).map_err(invalid)?,
+    };
+    values.retain(|value| !value.is_null());
+    Ok(values)
+}
+
+pub fn read_values_from(path: &Path) -> Result<Vec<serde_json::Value>, InputError> {
+    let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
+    read_values(&name, read_file(path, &name)?)
+}
+
 fn files_under(path: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>, InputError> {
     if path == Path::new("-") || !path.is_dir() {
         return Ok(vec![path.into()]);

@@ -6,20 +6,6 @@ use model::{Make, Meta, Node, Pool, PoolSpec, PoolStatus, Sizing, Snapshot, Symb
 
 use crate::{Notes, crd::pool::MAX_SIZE};
 
-/// Taints that describe a passing state rather than the pool.
-fn is_passing(taint: &Taint) -> bool {
-    let prefixes = [
-        "node.kubernetes.io/",
-        "node.cloudprovider.kubernetes.io/",
-        "karpenter.sh/",
-        well_known::RULE_TAINT_PREFIX,
-        well_known::PREFIX,
-    ];
-    prefixes.iter().any(|prefix| taint.key.starts_with(prefix))
-        || taint.key.ends_with("ClusterAutoscaler")
-        || taint.key.contains("-taint.cluster-autoscaler.kubernetes.io/")
-}
-
 pub(super) fn infer(snapshot: &mut Snapshot, notes: &mut Notes) {
     // A pool is one type in one zone, so another tool's pool may become several.
     let mut groups: BTreeMap<[Option<Symbol>; 3], Vec<&mut Node>> = BTreeMap::new();
@@ -41,7 +27,7 @@ pub(super) fn infer(snapshot: &mut Snapshot, notes: &mut Notes) {
         let parts: Vec<&str> =
             (0..3).filter(|&part| tells_apart(part)).filter_map(|part| key[part].as_deref()).collect();
         let name = Symbol::from(parts.join("-"));
-        let shared = |taint: &&Taint| !is_passing(taint) && nodes.iter().all(|node| node.taints.contains(taint));
+        let shared = |taint: &&Taint| !taint.is_passing() && nodes.iter().all(|node| node.taints.contains(taint));
         let spec = PoolSpec {
             make: Make { node_type: nodes[0].node_type().cloned(), ..Make::default() },
             zone: key[2].clone(),

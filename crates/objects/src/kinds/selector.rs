@@ -70,3 +70,7 @@ impl NodeSelector {
         model::NodeSelector(terms.collect())
     }
 }
+
+pub fn label_selector(json: &serde_json::Value) -> Option<model::Selector> {
+    serde::Deserialize::deserialize(json).ok().map(|selector: LabelSelector| selector.to_model())
+}

@@ -1,6 +1,6 @@
 //! Deployments, ReplicaSets, ReplicationControllers, StatefulSets, DaemonSets and Jobs.
 
-use model::{Controller, Kind, well_known};
+use model::{Controller, Kind, Rival, well_known};
 
 use super::{
     meta::{Condition, Metadata, condition},
@@ -15,6 +15,8 @@ wire! {
         metadata: Metadata,
         spec: WorkloadSpec,
         status: WorkloadStatus,
+        #[serde(skip_deserializing)]
+        rival: Option<Rival>,
     }
     struct WorkloadSpec {
         replicas: Option<u32>,
@@ -37,6 +39,15 @@ wire! {
         succeeded: u32,
         conditions: Vec<Condition>,
     }
+}
+
+/// Images are not otherwise read, so only a workload that could be one is looked at again.
+pub fn rival_in(json: &str) -> Option<Rival> {
+    let may_be =
+        ["cluster-autoscaler", "karpenter", "node-readiness-controller"].iter().any(|name| json.contains(name));
+    let whole: serde_json::Value = may_be.then(|| json.parse().ok())??;
+    let containers = whole["spec"]["template"]["spec"]["containers"].as_array()?;
+    containers.iter().find_map(|container| Rival::of_image(container["image"].as_str()?))
 }
 
 impl Workload {
@@ -62,6 +73,7 @@ impl Workload {
             recreates: self.spec.strategy.r#type == "Recreate",
             surges: self.metadata.is_marked(well_known::SURGE_ANNOTATION),
             pinned: !self.spec.template.spec.node_name.is_empty(),
+            rival: self.rival.filter(|_| self.replicas(kind) > 0),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Metrics with labels, and the endpoint that shows them.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, atomic::AtomicU64};
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
@@ -23,6 +24,25 @@ pub(crate) fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels
     pairs.into_iter().map(|(name, value)| (name, value.into())).collect()
 }
 
+/// Gauges whose series come and go with what they describe.
+pub(crate) struct Table {
+    gauges: Gauges,
+    shown: BTreeMap<Labels, f64>,
+}
+
+impl Table {
+    /// Rows with the same labels are added up. No scrape sees a series missing that is in both the old and the new.
+    pub fn show(&mut self, rows: impl IntoIterator<Item = (Labels, f64)>) {
+        let mut new = BTreeMap::new();
+        rows.into_iter().for_each(|(labels, value)| *new.entry(labels).or_default() += value);
+        for (labels, value) in new.iter().filter(|(labels, value)| self.shown.get(*labels) != Some(value)) {
+            self.gauges.get_or_create(labels).set(*value);
+        }
+        self.shown.keys().filter(|labels| !new.contains_key(*labels)).for_each(|labels| _ = self.gauges.remove(labels));
+        self.shown = new;
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Exposition(Registry);
 
@@ -31,6 +51,10 @@ impl Exposition {
     pub fn add<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
         self.0.register(name, help, metric.clone());
         metric
+    }
+
+    pub fn table(&mut self, name: &str, help: &str) -> Table {
+        Table { gauges: self.add(name, help, Gauges::default()), shown: BTreeMap::new() }
     }
 
     pub fn add_build_info(&mut self, name: &str) {

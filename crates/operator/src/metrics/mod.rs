@@ -1,5 +1,6 @@
 //! The operator's metrics. Their names are a promise: `docs/metrics.md` lists them.
 
+mod cluster;
 pub(crate) mod family;
 mod rules;
 
@@ -7,55 +8,117 @@ use std::time::Duration;
 
 use axum::Router;
 use engine::{Action, Step};
+use model::{Kind, Provider, ProviderError, Snapshot};
+use prometheus_client::metrics::gauge::Gauge;
 
 use self::{
-    family::{Exposition, Gauges, labels},
+    cluster::ClusterMetrics,
+    family::{Counters, Exposition, Histograms, Table, labels, short_times},
     rules::RuleMetrics,
 };
 
+#[derive(Clone)]
+pub(crate) struct Calls {
+    count: Counters,
+    duration: Histograms,
+}
+
+impl Calls {
+    pub fn record(&self, provider: Provider, call: &str, failure: Option<&ProviderError>, took: Duration) {
+        let (provider, result) =
+            (provider.to_string(), failure.map_or("ok".into(), |error| error.fault.code().to_string()));
+        self.count.get_or_create(&labels([("provider", &provider), ("call", call), ("result", &result)])).inc();
+        self.duration.get_or_create(&labels([("provider", &provider), ("call", call)])).observe(took.as_secs_f64());
+    }
+}
+
 pub(crate) struct Metrics {
+    pub calls: Calls,
     rules: RuleMetrics,
-    roll_blocked: Gauges,
-    /// What the gauges show.
-    shown: engine::Gauges,
+    cluster: ClusterMetrics,
+    leader: Gauge,
+    watches: Table,
+    /// The kinds that `watches` shows as down.
+    behind: Option<Vec<Kind>>,
+    plans: prometheus_client::metrics::histogram::Histogram,
+    last_plan: Table,
+    actions: Counters,
+    operations: Counters,
 }
 
 impl Metrics {
     pub fn new() -> (Self, Router) {
         let mut all = Exposition::default();
+        all.add_build_info("poolwright_build_info");
         let metrics = Self {
+            calls: Calls {
+                count: all.add("poolwright_provider_calls", "Calls on groups of machines", Counters::default()),
+                duration: all.add(
+                    "poolwright_provider_call_duration_seconds",
+                    "How long they take",
+                    Histograms::new_with_constructor(short_times),
+                ),
+            },
             rules: RuleMetrics::new(&mut all),
-            roll_blocked: all.add(
-                "poolwright_roll_blocked",
-                "1 while a roll is blocked past its deadline",
-                Gauges::default(),
-            ),
-            shown: engine::Gauges::default(),
+            cluster: ClusterMetrics::new(&mut all),
+            leader: all.add("poolwright_leader", "1 on the replica that acts", Gauge::default()),
+            watches: all.table("poolwright_watch_up", "1 while the watch of a kind is up to date"),
+            behind: None,
+            plans: all.add("poolwright_plan_duration_seconds", "How long plans take", short_times()),
+            last_plan: all.table("poolwright_last_plan_timestamp_seconds", "When the last plan was made"),
+            actions: all.add("poolwright_actions", "Steps taken, and steps that failed", Counters::default()),
+            operations: all.add("poolwright_operations", "NodeOperations that have ended", Counters::default()),
         };
         (metrics, all.router())
     }
 
-    pub fn planned(&mut self, gauges: &engine::Gauges, took: Duration) {
-        self.rules.planned(&gauges.rules, took);
-        if gauges.blocked_rolls != self.shown.blocked_rolls {
-            self.roll_blocked.clear();
-            for roll in &gauges.blocked_rolls {
-                let (code, blocker) = (roll.code.to_string(), roll.blocker.to_string());
-                self.roll_blocked
-                    .get_or_create(&labels([("pool", &roll.pool), ("code", &code), ("blocker", &blocker)]))
-                    .set(1.0);
-            }
+    /// Only the leader describes the cluster, so that sums over the replicas are right.
+    pub fn stand_by(&mut self) {
+        self.leader.set(0);
+        self.behind = None;
+        self.watches.show([]);
+        self.last_plan.show([]);
+        self.rules.planned(&[], Duration::ZERO);
+        self.cluster.clear();
+    }
+
+    pub fn lead(&mut self, behind: &[Kind]) {
+        if self.behind.as_deref() != Some(behind) {
+            self.leader.set(1);
+            self.watches
+                .show(Kind::ALL.iter().map(|kind| (labels([("kind", kind.name())]), (!behind.contains(kind)).into())));
+            self.behind = Some(behind.into());
         }
-        self.shown.clone_from(gauges);
+    }
+
+    pub fn planned(&mut self, gauges: &engine::Gauges, snapshot: &Snapshot, took: Duration) {
+        self.plans.observe(took.as_secs_f64());
+        self.last_plan.show([(Vec::new(), crate::now().0 as f64 / 1000.0)]);
+        self.rules.planned(&gauges.rules, took);
+        self.cluster.show(gauges, snapshot);
+    }
+
+    fn count(&self, action: &Action, result: &str) {
+        self.actions.get_or_create(&labels([("action", crate::describe(&action.step).0), ("result", result)])).inc();
     }
 
     pub fn did(&mut self, action: &Action) {
-        if let Step::PatchNode(patch) = &action.step {
-            patch.gate_changes.iter().for_each(|change| self.rules.changed(change));
+        self.count(action, "ok");
+        match &action.step {
+            Step::PatchNode(patch) => patch.gate_changes.iter().for_each(|change| self.rules.changed(change)),
+            Step::UpdateOperation(ended) if !ended.is_open() => {
+                let (kind, phase) = (format!("{:?}", ended.spec.r#type), format!("{:?}", ended.status.phase));
+                let (cause, code) = (ended.spec.cause.to_string(), ended.status.code.to_string());
+                self.operations
+                    .get_or_create(&labels([("type", &kind), ("cause", &cause), ("phase", &phase), ("code", &code)]))
+                    .inc();
+            }
+            _ => {}
         }
     }
 
     pub fn failed(&mut self, action: &Action) {
+        self.count(action, "failed");
         if let Step::PatchNode(patch) = &action.step {
             patch.gate_changes.iter().for_each(|change| self.rules.failed(change));
         }

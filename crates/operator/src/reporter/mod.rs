@@ -112,6 +112,10 @@ pub async fn run(target: &Target, options: Options) -> Result<()> {
         !KUBELETS_OWN.contains(&condition),
         "{condition} is the kubelet's own condition; choose a name like example.com/Ready"
     );
+    ensure!(
+        condition.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)),
+        "{condition:?} is no name for a condition; write it like example.com/Ready"
+    );
     checked(Kind::Node, &options.node)?;
     let probe = Probe::new(options.check.clone())?;
     let connection = Connection::open(target).await?;

@@ -139,7 +139,14 @@ fn node_patch(patch: &NodePatch) -> Value {
     let labels: serde_json::Map<String, Value> =
         patch.labels.iter().map(|(key, value)| (key.to_string(), json!(value))).collect();
     let ours = [
-        (well_known::STATE_ANNOTATION, patch.state.as_ref().map(|state| json!(json!(state).to_string()))),
+        (
+            well_known::STATE_ANNOTATION,
+            patch
+                .state
+                .as_ref()
+                .map(|state| json!(json!(state).to_string()))
+                .or(patch.forgets_state.then_some(Value::Null)),
+        ),
         (well_known::GATES_ANNOTATION, patch.gates.as_ref().map(|gates| json!(Gate::annotation(gates)))),
         (well_known::REQUEST_ANNOTATION, patch.request_done.then_some(Value::Null)),
         (well_known::DRAIN_ANNOTATION, patch.drain_mark.map(|mark| json!(mark.map(|mark| json!(mark).to_string())))),

@@ -48,7 +48,7 @@ pub struct Objection {
 pub struct Forecast {
     pub relocations: Vec<Relocation>,
     pub objections: Vec<Objection>,
-    /// DaemonSet and static pods.
+    /// DaemonSet and static pods, and those that are not selected.
     pub staying: usize,
 }
 
@@ -63,6 +63,7 @@ pub(super) fn returns(snapshot: &Snapshot, pod: &Pod) -> bool {
     let is_pinned =
         pod.controller().and_then(|id| snapshot.controllers.get(&id)).is_some_and(|controller| controller.pinned);
     pod.owner.is_some()
+        && (is_pinned || !pod.repels_its_replacement())
         && (is_pinned
             || pod.shape.filter.tolerates(&Taint::new(well_known::UNSCHEDULABLE_TAINT, "", Effect::NoSchedule)))
 }
@@ -98,7 +99,7 @@ pub fn forecast(snapshot: &Snapshot, nodes: &[Symbol], options: &Options, now: T
         });
         for pod in pods {
             if !options.takes(pod) {
-                forecast.staying += usize::from(pod.role != PodRole::Ordinary);
+                forecast.staying += 1;
                 let is_selected = options.pod_selector.matches(&pod.shape.labels);
                 if pod.role == PodRole::Daemon && is_selected && !options.ignore_daemon_sets {
                     forecast.objections.push(objection(

@@ -48,9 +48,10 @@ pub(crate) struct Member<'a> {
 
 /// Taints that Kubernetes and node agents set while a node starts, and that need no declaring.
 fn is_startup_taint(taint: &Taint) -> bool {
-    const PREFIXES: [&str; 4] = [
+    const PREFIXES: [&str; 5] = [
         "node.kubernetes.io/",
         "node.cloudprovider.kubernetes.io/",
+        "node.cluster.x-k8s.io/uninitialized",
         "startup-taint.cluster-autoscaler.kubernetes.io/",
         "ignore-taint.cluster-autoscaler.kubernetes.io/",
     ];
@@ -166,7 +167,7 @@ impl<'a> Member<'a> {
         if let Some(successor) = pool.successor() {
             return Some(Reason::new(Code::PoolReplaced, format!("its pool is replaced by {successor}")));
         }
-        if let Some(difference) = self.make.difference(&pool.spec.make) {
+        if let Some(difference) = self.make.difference(&pool.spec.make).or_else(|| self.machine?.outdated.clone()) {
             return Some(Reason::new(Code::Outdated, difference));
         }
         // A node that was written by hand has no age.
@@ -184,7 +185,8 @@ impl<'a> Member<'a> {
             return None;
         }
         let declared = |taints: &[Taint], taint: &Taint| taints.iter().any(|known| known.is(taint));
-        let mut repelling = node.taints.iter().filter(|taint| taint.repels() && !declared(&pool.spec.taints, taint));
+        let mut repelling =
+            node.taints.iter().filter(|taint| taint.repels() && !declared(&pool.template.base().taints, taint));
         let starting =
             repelling.clone().find(|taint| is_startup_taint(taint) || declared(&pool.spec.startup_taints, taint));
         let gated = self.verdicts.iter().find(|verdict| verdict.holds_back(node)).map(Verdict::lack);

@@ -14,8 +14,9 @@ use model::{
 };
 pub(crate) use pools::{PoolView, deletes_nodes};
 use rustc_hash::FxHashMap;
+pub(crate) use template::offer;
 
-use crate::{Pace, draft::Draft, history::RemovalHistory, readiness};
+use crate::{Pace, draft::Draft, history::RemovalHistory, readiness, rivals::Rivals};
 
 /// More than this many nodes, and a third of a zone or of the cluster, failing together have a shared cause.
 const MASS_FAILURE_NODES: usize = 3;
@@ -30,6 +31,7 @@ pub(crate) struct Fleet<'a> {
     /// Every node, by name.
     pub members: Vec<Member<'a>>,
     pub member_index: FxHashMap<&'a Symbol, usize>,
+    pub rivals: Rivals<'a>,
     pub history: RemovalHistory<'a>,
     /// Why nothing may be destroyed.
     pub halt: Option<Reason>,
@@ -85,14 +87,27 @@ impl<'a> Fleet<'a> {
         }
         let history = RemovalHistory::of(snapshot, settings, draft.now);
         let failing = failing_places(&members);
-        let has_failed =
-            |pool: &PoolView<'_>| pool.spec.zone.as_ref().is_some_and(|zone| failing.contains_key(&Some(zone)));
+        let has_failed = |pool: &PoolView<'_>| {
+            pool.group.is_some_and(|group| group.sold_out)
+                || pool.spec.zone.as_ref().is_some_and(|zone| failing.contains_key(&Some(zone)))
+        };
         // New machines there would probably fail too, so they are the last resort.
         for pool in pools.iter_mut().filter(|pool| has_failed(pool)) {
             pool.failures.last = Some(draft.now);
         }
         let halt = halt(snapshot, settings).or_else(|| failing.into_values().next_back());
-        Self { snapshot, settings, pace, now: draft.now, pools, members, member_index, history, halt }
+        Self {
+            snapshot,
+            settings,
+            pace,
+            now: draft.now,
+            pools,
+            members,
+            member_index,
+            rivals: Rivals::of(snapshot, draft),
+            history,
+            halt,
+        }
     }
 
     pub fn pool_index(&self, name: &Symbol) -> Option<usize> {

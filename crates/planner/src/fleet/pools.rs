@@ -56,6 +56,13 @@ pub(crate) fn deletes_nodes(spec: &PoolSpec) -> bool {
     spec.deletes_nodes && spec.mode == Mode::Manage && spec.provider.is_some()
 }
 
+/// What at the provider would undo Poolwright's work on the pool.
+fn contender(spec: &PoolSpec, view: Option<&GroupView>) -> Option<Reason> {
+    let contenders = &view?.group.as_ref()?.contenders;
+    let found = contenders.iter().find(|contender| !contender.only_heals || spec.autohealing)?;
+    Some(Reason::new(Code::RivalController, &found.message))
+}
+
 pub(super) fn list<'a>(snapshot: &'a Snapshot, settings: &Settings, pace: Pace) -> Vec<PoolView<'a>> {
     let valid = || snapshot.pools.values().filter_map(|pool| Some((pool, pool.spec.as_ref().ok()?)));
     let views = valid().map(|(pool, spec)| {
@@ -70,13 +77,17 @@ pub(super) fn list<'a>(snapshot: &'a Snapshot, settings: &Settings, pace: Pace) 
                 format!("pool {} already has the group {}", elder.name, spec.provider_group),
             ))
         } else if pool.meta.deleting
-            && !(deletes_nodes(spec) && pool.meta.finalizers.iter().any(|name| name == well_known::POOL_FINALIZER))
+            && !(deletes_nodes(spec)
+                && !snapshot.uninstalling
+                && pool.meta.finalizers.iter().any(|name| name == well_known::POOL_FINALIZER))
         {
             Some(Reason::new(Code::PoolDeleted, "the pool is being deleted"))
         } else if spec.provider.is_none() && pace == Pace::Live {
             Some(Reason::new(Code::NoProvider, "the pool has no provider; set spec.provider"))
+        } else if spec.mode == Mode::Observe {
+            Some(Reason::new(Code::PoolObserveOnly, "the pool's mode is Observe"))
         } else {
-            (spec.mode == Mode::Observe).then(|| Reason::new(Code::PoolObserveOnly, "the pool's mode is Observe"))
+            contender(spec, view)
         };
         let template = Template::declared(pool, spec, settings, snapshot);
         // A configuration whose reply was lost may have taken effect all the same.
@@ -134,6 +145,16 @@ impl<'a> PoolView<'a> {
 
     pub fn lacks(&self, ability: Ability) -> bool {
         self.group.is_some_and(|group| group.lacks.contains(&ability))
+    }
+
+    /// What would stop Poolwright from acting on the pool, once its mode lets it.
+    pub fn contender(&self) -> Option<Reason> {
+        contender(self.spec, self.view)
+    }
+
+    /// The smallest and the largest target that its provider accepts.
+    pub fn provider_limits(&self) -> (u32, u32) {
+        self.group.and_then(|group| group.limits).unwrap_or((0, u32::MAX))
     }
 
     /// The provider's refusal of the operation's last call.
@@ -276,8 +297,7 @@ impl<'a> PoolView<'a> {
         for operation in
             own.filter(|operation| operation.is_open() && operation.is_replacement() && operation.is_stored())
         {
-            let mut machines = group.machines.iter().filter(|machine| machine.state != MachineState::Deleting);
-            let in_target = machines.any(|machine| Some(&machine.id) == operation.spec.machine.as_ref());
+            let in_target = group.live_machines().any(|machine| Some(&machine.id) == operation.spec.machine.as_ref());
             self.inherited.extend(self.launch_left_for(operation, snapshot).map(|launch| (&operation.name, launch)));
             let ordered = self.launch_for(operation).is_some();
             let due = match operation.status.phase {

@@ -39,14 +39,34 @@ fn gates(pool: &Pool, spec: &PoolSpec, declared: &Labels, snapshot: &Snapshot) -
     gates
 }
 
+/// The provider's word, or else its last, unless that is about another type.
+pub(crate) fn offer<'a>(pool: &'a Pool, spec: &PoolSpec, snapshot: &'a Snapshot) -> Option<&'a model::Offer> {
+    let told = snapshot.groups.get(&pool.name).and_then(|view| view.group.as_ref()?.offer.as_ref());
+    told.or(pool.status.offer.as_ref()).filter(|offer| {
+        offer
+            .node_type
+            .as_ref()
+            .zip(spec.make.node_type.as_ref())
+            .is_none_or(|(own, wanted)| catalogue::same_type(own, wanted))
+    })
+}
+
 impl Template {
     pub fn declared(pool: &Pool, spec: &PoolSpec, settings: &Settings, snapshot: &Snapshot) -> Self {
-        let listed = spec.make.node_type.as_ref().and_then(|name| catalogue::find(name, &settings.node_types));
-        let node_type = listed.unwrap_or_default();
+        let offer = offer(pool, spec, snapshot);
+        let offered = offer.map(|offer| catalogue::NodeType {
+            name: Symbol::default(),
+            capacity: offer.capacity.clone(),
+            architecture: offer.labels.get(well_known::ARCH).cloned(),
+            hourly_price: offer.hourly_price,
+        });
+        let type_name = spec.make.node_type.as_deref().unwrap_or_default();
+        let node_type = catalogue::find_offered(type_name, offered, &settings.node_types).unwrap_or_default();
         let mut declared = node_type.estimated_allocatable(spec.make.root_volume_bytes);
         let is_exhaustive = declared.cpu > 0;
         declared.pods = catalogue::DEFAULT_POD_SLOTS;
-        spec.allocatable.iter().for_each(|(name, amount)| declared.set(name, amount));
+        let promised = offer.iter().flat_map(|offer| offer.allocatable.iter());
+        promised.chain(spec.allocatable.iter()).for_each(|(name, amount)| declared.set(name, amount));
         let mut capacity = node_type.capacity;
         declared.iter().for_each(|(name, amount)| capacity.set(name, capacity.get(name).max(amount)));
 
@@ -65,7 +85,19 @@ impl Template {
         labels.overlay(&spec.labels);
         labels.insert(well_known::POOL_LABEL, pool.name.clone());
 
-        let gates = gates(pool, spec, &labels, snapshot);
+        let mut all_labels = offer.map(|offer| offer.labels.clone()).unwrap_or_default();
+        all_labels.overlay(&labels);
+        let gates = gates(pool, spec, &all_labels, snapshot);
+        let is_lasting = |taint: &&Taint| {
+            let mut known = spec.taints.iter().chain(&spec.startup_taints);
+            !taint.is_passing() && !known.any(|known| known.is(taint))
+        };
+        let taints = spec
+            .taints
+            .iter()
+            .chain(offer.iter().flat_map(|offer| &offer.taints).filter(is_lasting))
+            .cloned()
+            .collect();
         let contents = (labels.iter().map(|(key, value)| format!("{key}={value}")))
             .chain(spec.taints.iter().map(ToString::to_string))
             .chain(spec.startup_taints.iter().map(|taint| format!("startup {taint}")))
@@ -74,19 +106,20 @@ impl Template {
             .chain(declared.iter().chain(capacity.iter()).map(|(name, amount)| format!("{name}={amount}")));
         let group_spec = GroupSpec {
             revision: format!("{}-{:016x}", spec.fingerprint, model::stable_hash(contents)),
-            labels: labels.clone(),
+            labels,
             taints: spec.taints.clone(),
             startup_taints: spec.startup_taints.clone(),
             capacity: capacity.clone(),
             allocatable: declared.clone(),
             gates,
+            given: pool.status.birthmarks.clone(),
             make: spec.make.clone(),
             options: spec.provider_options.clone(),
         };
         let base = Host {
             name: pool.name.clone(),
-            labels,
-            taints: spec.taints.clone(),
+            labels: all_labels,
+            taints,
             allocatable: declared.clone(),
             ..Host::default()
         };

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 pub(crate) use gates::Gating;
 use model::{
     Activity, Birthmarks, Code, Effect, Kind, Labels, Make, Node, NodeState, ObjectRef, Phase, PodRole, Reason,
-    Request, Taint, well_known,
+    Request, Rival, Taint, well_known,
 };
 use scheduling::HostId;
 
@@ -20,9 +20,11 @@ use crate::{
     fleet::{Fleet, Member, PoolView},
     heal,
     motive::Motive,
+    rivals,
 };
 
-const OUR_TAINTS: [&str; 3] = [well_known::REMOVING_TAINT, well_known::UNNEEDED_TAINT, well_known::OUTDATED_TAINT];
+pub(crate) const OUR_TAINTS: [&str; 3] =
+    [well_known::REMOVING_TAINT, well_known::UNNEEDED_TAINT, well_known::OUTDATED_TAINT];
 
 pub(crate) fn removing_taint() -> Taint {
     Taint::new(well_known::REMOVING_TAINT, "", Effect::NoSchedule)
@@ -51,18 +53,18 @@ pub(crate) fn apply_pool(node: &Node, pool: &PoolView<'_>, labels: &mut Labels, 
     pool.spec.taints.iter().for_each(|taint| set_taint(taints, taint));
 }
 
-/// What `apply_pool` may take off a node that has no state yet.
+/// What `apply_pool` may take off a node that has no state yet, and the provider off the group.
 pub(crate) fn birthmarks(fleet: &Fleet<'_>, pool: &PoolView<'_>) -> Birthmarks {
     let unseen = pool.without_node > 0 || pool.members.iter().any(|&at| fleet.members[at].node.state.is_none());
-    let mut marks = if unseen { pool.pool.status.birthmarks.clone() } else { Birthmarks::default() };
-    let labels: Vec<_> =
-        pool.spec.labels.iter().map(|(key, _)| key.clone()).filter(|key| !marks.labels.contains(key)).collect();
-    let taints: Vec<_> = pool.spec.taints.iter().map(Taint::id).filter(|id| !marks.taints.contains(id)).collect();
-    let gates: Vec<_> =
-        pool.template.group_spec.gates.iter().map(Taint::id).filter(|id| !marks.gates.contains(id)).collect();
-    marks.gates.extend(gates);
-    marks.labels.extend(labels);
-    marks.taints.extend(taints);
+    let unsent = pool.group.is_some_and(|group| group.revision != pool.template.group_spec.revision);
+    let mut marks = if unseen || unsent { pool.pool.status.birthmarks.clone() } else { Birthmarks::default() };
+    fn add<T: PartialEq>(known: &mut Vec<T>, new: impl Iterator<Item = T>) {
+        new.for_each(|item| known.extend((!known.contains(&item)).then_some(item)));
+    }
+    add(&mut marks.labels, pool.spec.labels.iter().map(|(key, _)| key.clone()));
+    add(&mut marks.taints, pool.spec.taints.iter().map(Taint::id));
+    add(&mut marks.startup_taints, pool.spec.startup_taints.iter().map(Taint::id));
+    add(&mut marks.gates, pool.template.group_spec.gates.iter().map(Taint::id));
     marks
 }
 
@@ -130,6 +132,7 @@ pub(crate) fn reconcile(
             Marks { labels: node.labels.clone(), taints: node.taints.clone(), state, patch: NodePatch::of(node) };
         if let Some(pool) = pool.filter(|_| is_managed) {
             marks.follow_pool(fleet, host, pool, allowance, draft);
+            rivals::take_over_taints(fleet, member, &mut marks.taints, draft);
         }
         if is_managed && fleet.pace == Pace::Live {
             // Until the provider has spoken, a machine that is being deleted looks like any other.
@@ -145,7 +148,9 @@ pub(crate) fn reconcile(
             marks.follow_lifecycle(fleet, member, pool, draft);
             marks.patch.state = (node.state.as_ref() != Some(&marks.state)).then(|| marks.state.clone());
         }
-        marks.follow_rules(fleet, host, &mut gating, allowance, draft);
+        if !fleet.rivals.runs(Rival::ReadinessController) {
+            marks.follow_rules(fleet, host, &mut gating, allowance, draft);
+        }
         marks.write(member, draft);
         if let (Some(taint), Some(pool)) = (member.undeclared_taint, pool) {
             draft.plan.notices.push(pool.notice("UndeclaredTaint", &undeclared_taint(taint)).warning());

@@ -42,6 +42,14 @@ pub(crate) fn report(fleet: &Fleet<'_>, gating: &Gating, draft: &mut Draft) {
         if fleet.pace == Pace::Preview {
             continue;
         }
+        if fleet.rivals.runs(model::Rival::ReadinessController) {
+            let why = Reason::new(
+                Code::RivalController,
+                "the Node Readiness Controller is running, so rules are left to it; stop it for Poolwright to take over",
+            );
+            draft.plan.notices.push(Notice::new(object, &rule.meta.uid, "RivalController", &why).warning());
+            continue;
+        }
 
         let is_clean = !gating.touched.contains(&rule.name) && !fleet.snapshot.incomplete.contains(&Kind::Node);
         draft.set_finalizer(object.clone(), &rule.meta, well_known::RULE_FINALIZER, !(rule.meta.deleting && is_clean));
@@ -139,8 +147,13 @@ fn dry_run(selected: &Selected<'_, '_>) -> DryRunResults {
     let add = names(&|node, verdict| wants(verdict) && !verdict.is_tainted(node));
     let remove = names(&|node, verdict| !wants(verdict) && verdict.is_tainted(node));
     let risky = names(&|_, verdict| verdict.statuses.contains(&None));
+    let cap =
+        selected.first().and_then(|(_, verdict)| verdict.spec.max_tainted).map(|cap| cap.of(selected.len() as u32));
+    let capped = cap
+        .filter(|cap| (*cap as usize) < add.len())
+        .map_or(String::new(), |cap| format!(", {cap} at a time under max-tainted"));
     let parts = [
-        (&add, format!("would add {} taints", add.len())),
+        (&add, format!("would add {} taints{capped}", add.len())),
         (&remove, format!("would remove {} taints", remove.len())),
         (&risky, format!("{} nodes have missing conditions", risky.len())),
     ];

@@ -47,7 +47,7 @@ pub(crate) fn plan(disruptor: &mut Disruptor<'_, '_>, draft: &mut Draft) {
             (Some(reason), ..) | (None, 0, Some(reason)) => {
                 Reason::new(reason.code, format!("{left}; {}", reason.message))
             }
-            _ if !roll.proven => Reason::new(Code::Canary, format!("{left}; the first goes alone")),
+            _ if !roll.proven => Reason::new(Code::Canary, format!("{left}; the canary is not done yet")),
             _ => Reason::new(Code::Replacement, left),
         };
         draft.report(pool.name()).rolling = Some(progress);
@@ -87,8 +87,9 @@ fn hold(fleet: &Fleet<'_>, pool: &PoolView<'_>, roll: &RollStatus) -> Option<Rea
     if pool.lacks(Ability::Remake)
         && fleet.members_of(pool).any(|member| member.drift.as_ref().is_some_and(|drift| drift.code == Code::Outdated))
     {
-        let message =
+        let cannot =
             "its provider cannot change what a group's machines are like; make a new pool and run `pool replace`";
+        let message = pool.group.and_then(|group| group.unmet.as_deref()).unwrap_or(cannot);
         return Some(Reason::new(Code::ProviderUnsupported, message));
     }
     let broken = fleet.members_of(pool).find(|member| {

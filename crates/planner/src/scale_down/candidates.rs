@@ -71,7 +71,8 @@ pub(super) fn assess<'a>(
     if !member.node.ready && holding().next().is_some() {
         return Err(Reason::new(Code::NotReady, "it is not Ready, and pods may still be running on it"));
     }
-    let failed_lately = |draft: &mut Draft| fleet.history.recent_failure(&member.machine?.id, draft);
+    let failed_lately =
+        |draft: &mut Draft| fleet.history.recent_failure(&member.machine?.id, Code::Underutilized, draft);
     let obstacle = blockers::of_node(fleet, budgets, member, Terms::SAVING, draft)
         .or_else(|| pods.iter().find_map(|pod| budgets.blocks(pod).or_else(|| budgets.is_last_ready(pod))))
         .or_else(|| fleet.halt.clone())

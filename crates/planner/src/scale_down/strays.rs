@@ -108,7 +108,7 @@ pub(super) fn clean_up(fleet: &Fleet<'_>, draft: &mut Draft) {
                 }
                 _ => continue,
             };
-            if fleet.history.recent_failure(&machine.id, draft).is_none() {
+            if fleet.history.recent_failure(&machine.id, reason.code, draft).is_none() {
                 let spec = OperationSpec {
                     machine: Some(machine.id.clone()),
                     ..draft.spec(OperationType::Remove, pool.pool, &reason)

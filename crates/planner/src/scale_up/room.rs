@@ -85,9 +85,15 @@ impl<'f, 'a> Room<'f, 'a> {
         broken.into_iter().find(|(_, broken)| *broken).map(|(field, _)| field)
     }
 
+    fn is_at_provider_limit(&self, at: usize) -> bool {
+        let pool = &self.fleet.pools[at];
+        pool.target.saturating_add(self.added[at]) >= pool.provider_limits().1
+    }
+
     pub fn can_add(&self, pool: usize) -> bool {
         self.vetoes[pool].is_none()
             && self.size(pool) < self.fleet.pools[pool].bounds().1
+            && !self.is_at_provider_limit(pool)
             && self.broken_limit(pool).is_none()
             && self.grouped[pool] < Make::PLACEMENT_GROUP_SIZE
     }
@@ -113,6 +119,13 @@ impl<'f, 'a> Room<'f, 'a> {
     /// The limit, other than the pool's own size, that one more machine would break.
     pub fn limit(&self, at: usize) -> Option<Reason> {
         let pool = &self.fleet.pools[at];
+        if self.is_at_provider_limit(at) {
+            let message = format!(
+                "its provider allows the group at most {}",
+                model::counted(pool.provider_limits().1 as usize, "machine")
+            );
+            return Some(Reason::new(Code::ProviderLimit, message));
+        }
         if let Some(group) = pool.spec.make.group().filter(|_| self.grouped[at] >= Make::PLACEMENT_GROUP_SIZE) {
             return Some(Reason::new(
                 Code::PlacementGroupFull,

@@ -145,3 +145,37 @@ fn a_pool_that_cannot_reach_its_minimum_says_why() {
     );
     assert_eq!(scene.settle().condition("p", "NeedsAttention"), "True ClusterLimit");
 }
+
+#[test]
+fn a_providers_offer_stands_in_for_the_spec_and_is_remembered_for_previews() {
+    let mut scene = Scene::new([pool("p", 4.0).spec(json!({"allocatable": null})), pod("web-1", 3.0)]);
+    assert_eq!(scene.preview().leaves(), [Code::NodeShapeUnknown]);
+    let offer = json!({"capacity": {"cpu": "4", "memory": "16Gi"}, "taints": [{"key": "spot", "effect": "NoSchedule"}], "hourlyPrice": "2"});
+    scene.group("p").offer = serde_json::from_value(offer).unwrap();
+    assert_eq!(scene.settle().preview().leaves(), [Code::UntoleratedTaint]);
+    let plan = scene.add([pod("web-1", 3.0).spec(json!({"tolerations": [{"key": "spot"}]}))]).preview();
+    assert_eq!((plan.adds(), plan.cost.after.as_f64()), ("p+1".into(), 2.0));
+}
+
+#[test]
+fn a_providers_own_limits_stop_an_order_and_a_drain_beforehand() {
+    let mut scene = Scene::new([pool("p", 4.0), settings(json!({"disruptionBudget": 9}))]).with_nodes("p", 3);
+    scene.group("p").limits = Some((2, 4));
+    assert_eq!(scene.wait("1h").deleted.len(), 1);
+    assert_eq!(scene.add(replicas("web", 5, 3.0)).settle().live().leaves(), [Code::ProviderLimit]);
+}
+
+#[test]
+fn karpenter_is_named_on_pools_that_would_buy_for_the_same_pods() {
+    let template =
+        json!({"template": {"spec": {"containers": [{"name": "a", "image": "example.com/karpenter/controller:1.8"}]}}});
+    let mut scene = Scene::new([
+        pool("p", 4.0),
+        crate::specs::fixed("q", 0),
+        object("apps/v1", "Deployment", "karpenter").spec(template),
+    ]);
+    assert_eq!(
+        ["p", "q"].map(|pool| scene.settle().condition(pool, "NeedsAttention")),
+        ["True RivalController", "False Healthy"]
+    );
+}

@@ -224,3 +224,15 @@ fn a_surge_that_is_called_off_and_begun_again_keeps_its_machine() {
     scene.wait("1m").pool("p").controls.roll_paused = false;
     assert_eq!((scene.wait("10s").evicted.len(), scene.bought.len()), (1, 4));
 }
+
+#[test]
+fn a_failure_that_was_not_the_nodes_own_holds_up_neither_a_request_nor_a_mended_pool() {
+    let mut scene = rolling(3, json!({}));
+    scene.wait("16m").node("p-1").request = Some(model::Request::Reboot);
+    assert_eq!(scene.wait("10s").evicted, ["web-1"]);
+
+    let mut scene = rolling(3, json!({}));
+    scene.settle().pool("p").spec = Err("a typo".into());
+    scene.settle().add([upgraded(3)]).play("2m");
+    assert_eq!(scene.deleted.len(), 3);
+}

@@ -92,14 +92,7 @@ impl Scene {
         self.bought.push(pool.into());
         let make = self.snapshot.pools[&pool.into()].spec.clone().unwrap().make;
         let group = self.group(pool);
-        group.machines.push(Machine {
-            make,
-            last_reboot: None,
-            id: id.clone(),
-            provider_id: ProviderId::normalise(&id),
-            state: MachineState::Running,
-            created,
-        });
+        group.machines.push(Machine { make, ..Machine::new(&id, &id, MachineState::Running, created) });
         group.target += 1;
         id
     }

@@ -2,10 +2,14 @@
 
 pub mod drain;
 pub mod fit;
+pub mod import;
+pub mod install;
 pub mod node;
 pub mod pause;
 pub mod plan;
 pub mod pool;
+mod providers;
+pub mod release;
 pub mod report_condition;
 pub mod run;
 pub mod sandbox;
@@ -20,9 +24,7 @@ use anyhow::Result;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-pub fn crds() -> Result<()> {
-    crate::terminal::print(&objects::crd::to_yaml(&objects::crd::definitions())?)
-}
+use crate::terminal::Format;
 
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
     Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?)
@@ -94,11 +96,18 @@ async fn given_up(timeout: Option<Duration>) -> String {
     }
 }
 
-fn start_logging(verbose: bool) {
+fn start_logging(verbose: bool, format: Format) {
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(colour).with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let ours = Targets::new().with_target("poolwright", if verbose { Level::DEBUG } else { Level::INFO });
-    tracing_subscriber::registry().with(format).with(ours).init();
+    let registry = tracing_subscriber::registry();
+    match format {
+        Format::Text => registry.with(lines.with_ansi(colour)).with(ours).init(),
+        Format::Json => registry
+            .with(lines.json().flatten_event(true).with_span_list(false))
+            .with(ours.with_target("fields", Level::INFO))
+            .init(),
+    }
 }
 
 /// Ends on Ctrl-C, and where there are signals on SIGTERM and SIGHUP too.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use model::{Code, Kind, Mode, Node, Operation, Phase, Symbol, well_known};
+use model::{Code, Kind, Mode, Node, Operation, OperationType, Phase, Symbol, well_known};
 use operator::Connection;
 
 use crate::{
@@ -77,12 +77,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             say(&match (node.held_until, node.request) {
                 (None, None) => format!("Node {name} was not held."),
                 (_, None) => format!("Node {name} is released."),
+                (None, Some(_)) => format!("The request on node {name} is withdrawn."),
                 (_, Some(_)) => format!("Node {name} is released, and the request on it is withdrawn."),
             })
         }
-        Verb::Reboot(request) => ask(connection, "reboot", request).await,
-        Verb::Replace(request) => ask(connection, "replace", request).await,
-        Verb::Delete(request) => ask(connection, "delete", request).await,
+        Verb::Reboot(request) => ask(connection, "reboot", OperationType::Reboot, request).await,
+        Verb::Replace(request) => ask(connection, "replace", OperationType::Replace, request).await,
+        Verb::Delete(request) => ask(connection, "delete", OperationType::Remove, request).await,
     })
 }
 
@@ -110,11 +111,17 @@ async fn managing_pool(connection: &Connection, node: &Node) -> Result<Symbol> {
     }
 }
 
-async fn ask(connection: &Connection, verb: &str, Request { name, wait, timeout }: &Request) -> Result<()> {
+async fn ask(
+    connection: &Connection,
+    verb: &str,
+    kind: OperationType,
+    Request { name, wait, timeout }: &Request,
+) -> Result<()> {
     let node = find(connection, name).await?;
     let pool = managing_pool(connection, &node).await?;
-    let ended: Vec<Symbol> =
-        connection.operations(&pool).await?.into_iter().filter(|old| !old.is_open()).map(|old| old.name).collect();
+    let mut ended = connection.operations(&pool).await?;
+    // One that is under way for the same request is the one to follow.
+    ended.retain(|old| !(old.is_open() && old.spec.r#type == kind));
     connection.annotate(Kind::Node, name, &[(well_known::REQUEST_ANNOTATION, Some(verb))]).await?;
     if !wait {
         return say(&format!(
@@ -124,7 +131,7 @@ async fn ask(connection: &Connection, verb: &str, Request { name, wait, timeout 
     let is_ours = |operation: &&Operation| {
         operation.spec.cause == Code::Requested
             && operation.spec.node_uid.as_ref() == Some(&node.meta.uid)
-            && !ended.contains(&operation.name)
+            && !ended.iter().any(|old| old.name == operation.name)
     };
     super::follow(*timeout, async || {
         let operations = connection.operations(&pool).await?;
@@ -134,7 +141,12 @@ async fn ask(connection: &Connection, verb: &str, Request { name, wait, timeout 
             if connection.node(name).await?.is_none() {
                 return Ok((format!("Node {name} is gone."), true));
             }
-            let why = connection.last_event(name, "RequestWaiting").await;
+            let earlier =
+                operations.iter().find(|other| other.is_open() && other.spec.node.as_ref() == Some(&node.name));
+            let why = match earlier {
+                Some(earlier) => Some(format!("{} must end first", earlier.name)),
+                None => connection.last_event(name, "RequestWaiting").await,
+            };
             return Ok((why.map_or("waiting for the operator".into(), |why| format!("waiting, as {why}")), false));
         };
         let line = format!("{operation} {:?}: {} ({})", status.phase, status.message, status.code);

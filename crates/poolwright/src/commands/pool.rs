@@ -85,6 +85,10 @@ async fn revert(connection: &Connection, pool: &Pool) -> Result<()> {
         ));
     }
     let spec = pool.spec.as_ref().map_err(|problem| blocked(format!("pool {name} is frozen: {problem}")))?;
+    // A second revert would go back to what the first one backed out of.
+    if pool.controls.reverted == Some(pool.meta.generation) {
+        return say(&format!("Pool {name} is reverted already."));
+    }
     let previous = pool.status.previous.clone().unwrap_or_default();
     let Make { node_type, version, root_volume_type, root_volume_bytes, placement_group } = previous;
     let size = root_volume_bytes.map(Quantity::from_units);
@@ -101,7 +105,10 @@ async fn revert(connection: &Connection, pool: &Pool) -> Result<()> {
     ];
     let mut patch = json!({"metadata": {
         "resourceVersion": pool.meta.version.to_string(),
-        "annotations": {well_known::ROLL_PAUSED_ANNOTATION: null},
+        "annotations": {
+            well_known::ROLL_PAUSED_ANNOTATION: null,
+            well_known::REVERTED_ANNOTATION: (pool.meta.generation + 1).to_string(),
+        },
     }});
     let mut changes = Vec::new();
     for (path, value, _) in parts.into_iter().filter(|(.., part)| part.difference(&spec.make).is_some()) {

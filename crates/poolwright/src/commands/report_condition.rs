@@ -64,7 +64,7 @@ fn period(name: &str, default: Duration) -> Duration {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    super::start_logging(false);
+    super::start_logging(false, crate::terminal::Format::Text);
     let http = || arguments.http.or_else(|| variable("CHECK_ENDPOINT")).map(Check::Http);
     let check = arguments.tcp.map(Check::Tcp).or(arguments.file.map(Check::File)).or_else(http);
     let must_listen = arguments.listen.is_some();

@@ -1,11 +1,12 @@
 //! `poolwright run`.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use operator::{Connection, Options};
 
-use crate::input::Cluster;
+use super::providers::ProviderFlags;
+use crate::{input::Cluster, terminal::Format};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,18 +16,40 @@ pub struct Arguments {
     /// Serve /metrics, /healthz and /readyz here, like 127.0.0.1:8085 or :8085
     #[arg(long, value_name = "ADDR", value_parser = super::address)]
     listen: Option<SocketAddr>,
+    /// Act only while holding the Lease `poolwright` in the context's namespace
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value_t = true, default_missing_value = "true")]
+    leader_elect: bool,
+    /// How long after a leader's last renewal another may take over
+    #[arg(long, value_name = "DURATION", value_parser = lease_duration, default_value = "15s")]
+    lease_duration: Duration,
     /// Log every write, not only the decisions
     #[arg(short, long)]
     verbose: bool,
+    /// The format of the log
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
     #[command(flatten)]
     cluster: Cluster,
+    #[command(flatten)]
+    providers: ProviderFlags,
+}
+
+fn lease_duration(text: &str) -> Result<Duration, String> {
+    let is_sane = |duration: &Duration| (Duration::from_secs(3)..=Duration::from_mins(10)).contains(duration);
+    Some(model::parse_duration(text)?).filter(is_sane).ok_or("write from 3s to 10m".into())
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    super::start_logging(arguments.verbose);
-    let operate = async {
+    super::start_logging(arguments.verbose, arguments.log_format);
+    super::runtime()?.block_on(async {
         let connection = Connection::open(&arguments.cluster.target()).await?;
-        operator::run(connection, Options { dry_run: arguments.dry_run, listen: arguments.listen }).await
-    };
-    super::until_interrupted(operate)
+        let options = Options {
+            dry_run: arguments.dry_run,
+            listen: arguments.listen,
+            lease_duration: arguments.leader_elect.then_some(arguments.lease_duration),
+            providers: arguments.providers.settings(Some(&connection)).await?,
+        };
+        operator::run(connection, options, async { drop(super::interrupted().await) }).await
+    })
 }

@@ -25,7 +25,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let objects = read(&arguments.files)?;
-    super::start_logging(false);
+    super::start_logging(false, crate::terminal::Format::Text);
     let runtime = super::runtime()?;
     let outcome = runtime.block_on(async {
         tokio::select! {

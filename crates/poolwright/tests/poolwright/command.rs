@@ -1,4 +1,4 @@
-//! Runs the binary, out of reach of the user's own cluster.
+//! Runs the binary, out of reach of the user's own cluster and cloud.
 
 use std::{
     io::Write,
@@ -16,6 +16,10 @@ pub fn command(arguments: &[&str]) -> Command {
         .current_dir(ROOT)
         .env("KUBECONFIG", "no-such-kubeconfig")
         .env_remove("KUBERNETES_SERVICE_HOST");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SCW_")) {
+        command.env_remove(name);
+    }
+    command.env("SCW_CONFIG_PATH", "no-such-configuration");
     command
 }
 
@@ -33,8 +37,15 @@ impl Outcome {
 }
 
 pub fn run(arguments: &[&str], input: &str) -> Outcome {
-    let mut child =
-        command(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    finish(command(arguments), input)
+}
+
+pub fn documents(yaml: &str) -> Vec<Value> {
+    objects::read_values("output", yaml.into()).unwrap()
+}
+
+pub fn finish(mut command: Command, input: &str) -> Outcome {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     // It may rightly exit without reading.
     let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
     let output = child.wait_with_output().unwrap();

@@ -36,3 +36,17 @@ fn every_setting_is_explained() {
         }
     }
 }
+
+#[test]
+fn the_alerts_and_the_dashboard_use_only_metrics_that_are_described() {
+    let (page, used) = (
+        read("docs/metrics.md"),
+        read("charts/poolwright/files/alerts.yaml") + &read("charts/poolwright/files/dashboard.json"),
+    );
+    let names = Vec::from_iter(
+        used.split(|c: char| !c.is_alphanumeric() && c != '_').filter_map(|word| word.strip_prefix("poolwright_")),
+    );
+    let missing =
+        Vec::from_iter(names.iter().filter(|name| !page.contains(&format!("`{}`", name.trim_end_matches("_bucket")))));
+    assert!(names.len() > 20 && missing.is_empty(), "{missing:?}");
+}

@@ -112,3 +112,17 @@ fn text_from_the_input_cannot_drive_the_terminal() {
         assert!(all.contains(r"x\u{1b}[2J") && !all.contains(['\u{1b}', '\u{202e}', '\r']), "{all}");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn it_is_a_kubectl_plugin_and_completes_its_commands() {
+    let folder = tempfile::tempdir().unwrap();
+    let plugin = folder.path().join("kubectl-poolwright");
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_poolwright"), &plugin).unwrap();
+    let mut help = std::process::Command::new(plugin);
+    help.args(["drain", "--help"]);
+    assert!(crate::command::finish(help, "").stdout.contains("Usage: kubectl poolwright drain"));
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(run(&["completions", shell], "").stdout.contains("externalgrpc-address"), "{shell}");
+    }
+}

@@ -4,6 +4,7 @@
 mod command;
 mod docs;
 mod files;
+mod import;
 #[cfg(target_os = "linux")]
 mod live;
 #[cfg(target_os = "linux")]

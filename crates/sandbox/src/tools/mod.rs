@@ -40,15 +40,25 @@ impl Tools {
         if is_installed() {
             return Ok(tools);
         }
-        let unwritable = || format!("cannot write to {}; set POOLWRIGHT_CACHE to another directory", cache.display());
-        fs::create_dir_all(&cache).with_context(unwritable)?;
-        let lock = File::create(cache.join("install.lock")).with_context(unwritable)?;
-        let _held = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
+        let _held = lock(&cache).await?;
         if !is_installed() {
             install(&prefix).await?;
             File::create(&marker)?;
         }
         Ok(tools)
+    }
+
+    /// For the chart's tests: the one on PATH, or else conda-forge's, installed in the cache.
+    pub async fn helm() -> Result<PathBuf> {
+        if let Ok(helm) = which::which("helm") {
+            return Ok(helm);
+        }
+        let cache = cache()?;
+        let (prefix, _held) = (cache.join("helm"), lock(&cache).await?);
+        if !prefix.join("bin/helm").exists() {
+            with_conda(&conda().context("install Helm or micromamba")?, &prefix, &["kubernetes-helm"]).await?;
+        }
+        Ok(prefix.join("bin/helm"))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -61,12 +71,24 @@ impl Tools {
     }
 }
 
+async fn lock(cache: &Path) -> Result<File> {
+    let unwritable = || format!("cannot write to {}; set POOLWRIGHT_CACHE to another directory", cache.display());
+    fs::create_dir_all(cache).with_context(unwritable)?;
+    let lock = File::create(cache.join("install.lock")).with_context(unwritable)?;
+    Ok(tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??)
+}
+
+fn conda() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"].into_iter().find_map(|name| which::which(name).ok())
+}
+
 async fn install(prefix: &Path) -> Result<()> {
     let clear = || if prefix.exists() { fs::remove_dir_all(prefix) } else { Ok(()) };
-    if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| which::which(name).ok()) {
+    if let Some(conda) = conda() {
         tracing::info!("installing Kubernetes {KUBERNETES} and etcd in {} with {}", prefix.display(), conda.display());
         clear()?;
-        match with_conda(&conda, prefix).await {
+        let [server, client] = ["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}"));
+        match with_conda(&conda, prefix, &[&server, &client, "etcd"]).await {
             Ok(()) => return Ok(()),
             Err(error) => tracing::warn!("that failed: {error:#}"),
         }
@@ -77,12 +99,12 @@ async fn install(prefix: &Path) -> Result<()> {
     download::install(&download::OFFICIAL, &prefix.join("bin")).await.with_context(fix)
 }
 
-async fn with_conda(conda: &Path, prefix: &Path) -> Result<()> {
+async fn with_conda(conda: &Path, prefix: &Path, packages: &[&str]) -> Result<()> {
     let mut command = tokio::process::Command::new(conda);
     command
         .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"])
         .arg(prefix);
-    command.args([&format!("kubernetes-server={KUBERNETES}"), &format!("kubernetes-client={KUBERNETES}"), "etcd"]);
+    command.args(packages);
     let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(())

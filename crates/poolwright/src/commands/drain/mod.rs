@@ -131,6 +131,16 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         input::report(&notes)
     }
     let nodes = arguments.nodes(&snapshot)?;
+    if !snapshot.pauses.is_empty() {
+        terminal::note("warning: the operator is paused, which does not stop a drain by hand");
+    }
+    let held: Vec<_> = nodes.iter().filter(|node| snapshot.nodes[*node].is_held(super::now())).collect();
+    if !held.is_empty() && !options.skip_checks {
+        return Err(blocked(format!(
+            "{} is held; run `poolwright node release`, or give --skip-checks",
+            some_of(&held, 5)
+        )));
+    }
     // Nothing is known to grow a pool that was only guessed from labels.
     snapshot.pools.retain(|_, pool| !pool.spec.as_ref().is_ok_and(|spec| spec.is_inferred()));
     let forecast = by_hand::forecast(&snapshot, &nodes, &options, super::now());

@@ -36,7 +36,10 @@ pub fn page(forecast: &Forecast, nodes: &[Symbol], with_moves: bool) -> Page {
         }
     }
     if with_moves && forecast.staying > 0 {
-        page.heading(&format!("{} of DaemonSets and kubelets would stay.", counted(forecast.staying, "pod")));
+        page.heading(&format!(
+            "{} would stay: those of DaemonSets and kubelets, and any not selected.",
+            counted(forecast.staying, "pod")
+        ));
     }
     let mut by_flag: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
     for objection in &forecast.objections {

@@ -1,18 +1,18 @@
 //! A sandbox, and an operator that can be killed.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
+    path::Path,
     time::{Duration, Instant},
 };
 
 use k8s_openapi::api::core::v1::Node;
-use objects::Notes;
 use sandbox::{Options, Process, Sandbox};
 use serde_json::{Value, json};
 
 pub use super::specs::*;
-use crate::command::{Outcome, command, run};
+use crate::command::{Outcome, command, documents, finish, run};
 
 const DEADLINE: Duration = Duration::from_mins(2);
 const API: &str = "/apis/poolwright.dev/v1alpha1";
@@ -47,6 +47,9 @@ pub async fn request(client: &kube::Client, method: &str, path: &str, body: &Val
 }
 
 fn path(collection: &str) -> String {
+    if collection.starts_with('/') {
+        return collection.into();
+    }
     let root = match collection.split(['/', '?']).next().unwrap() {
         "nodepools" | "autoscalers" | "nodeoperations" | "pauses" => API,
         "nodereadinessrules" => "/apis/readiness.node.x-k8s.io/v1alpha1",
@@ -82,16 +85,24 @@ pub async fn shows_metric(log: impl Fn() -> String, line: &str) {
     .await;
 }
 
+pub fn signal(process: u32, name: &str) {
+    assert!(
+        std::process::Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status().unwrap().success()
+    );
+}
+
 pub struct Cluster {
     operator: Option<Process>,
     pub sandbox: Sandbox,
     pub client: kube::Client,
+    /// For the operator and the commands.
+    pub variables: BTreeMap<String, String>,
 }
 
 impl Cluster {
     pub async fn start() -> Self {
         let sandbox = Sandbox::start(&Options::default()).await.unwrap();
-        Self { operator: None, client: sandbox.control_plane.client(), sandbox }
+        Self { operator: None, variables: BTreeMap::new(), client: sandbox.control_plane.client(), sandbox }
     }
 
     pub async fn with_operator(objects: impl IntoIterator<Item = Value>) -> Self {
@@ -127,12 +138,29 @@ impl Cluster {
         .await;
     }
 
+    /// Without the Lease, so that one that is killed need not be waited out.
     pub fn start_operator(&mut self, arguments: &[&str]) {
+        let operator = self.spawn_operator(
+            "operator",
+            &self.sandbox.kubeconfig(),
+            &[&["--leader-elect=false"], arguments].concat(),
+        );
+        assert!(self.operator.replace(operator).is_none());
+    }
+
+    pub fn spawn_operator(&self, log: &str, kubeconfig: &Path, arguments: &[&str]) -> Process {
         let mut command = command(&["run", "--verbose", "--kubeconfig"]);
-        let log =
-            File::options().create(true).append(true).open(self.sandbox.directory().join("operator.log")).unwrap();
-        command.arg(self.sandbox.kubeconfig()).args(arguments).stderr(log);
-        assert!(self.operator.replace(Process::spawn(command).unwrap()).is_none());
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.sandbox.directory().join(format!("{log}.log")))
+            .unwrap();
+        command.arg(kubeconfig).args(arguments).envs(self.variables.clone()).stderr(log);
+        Process::spawn(command).unwrap()
+    }
+
+    pub fn log_of(&self, operator: &str) -> String {
+        fs::read_to_string(self.sandbox.directory().join(format!("{operator}.log"))).unwrap_or_default()
     }
 
     /// With SIGKILL.
@@ -141,7 +169,7 @@ impl Cluster {
     }
 
     pub fn log(&self) -> String {
-        fs::read_to_string(self.sandbox.directory().join("operator.log")).unwrap_or_default()
+        self.log_of("operator")
     }
 
     pub fn run(&self, arguments: &[&str], input: &str) -> Outcome {
@@ -151,7 +179,9 @@ impl Cluster {
     /// For a command that waits on the sandbox, which runs on the test's own thread.
     pub async fn command(&self, line: &str) -> Outcome {
         let line = format!("{line} --kubeconfig {}", self.sandbox.kubeconfig().display());
-        let running = tokio::task::spawn_blocking(move || run(&Vec::from_iter(line.split(' ')), ""));
+        let mut command = command(&Vec::from_iter(line.split(' ')));
+        command.envs(self.variables.clone());
+        let running = tokio::task::spawn_blocking(move || finish(command, ""));
         tokio::time::timeout(DEADLINE, running).await.unwrap().unwrap()
     }
 
@@ -172,12 +202,7 @@ impl Cluster {
     }
 
     pub async fn apply_example(&self, name: &str) {
-        let (text, mut objects) = (crate::command::read(&format!("examples/incidents/{name}.yaml")), Vec::new());
-        objects::read_bytes(name, text.into(), &mut Notes::default(), &mut |document, _| {
-            document.to_value().map(|object| objects.push(object))
-        })
-        .unwrap();
-        self.apply(objects).await;
+        self.apply(documents(&crate::command::read(&format!("examples/incidents/{name}.yaml")))).await;
     }
 
     pub async fn send(&self, method: &str, resource: &str, body: Value) -> kube::Result<Value> {

@@ -1,6 +1,6 @@
 //! `poolwright drain`, and moving an only replica without a gap.
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
@@ -49,7 +49,7 @@ async fn a_timeout_or_ctrl_c_lifts_its_own_cordons_and_no_other() {
     let mut drain = command(&["drain", "p-1", "p-2", "--skip-checks", "--kubeconfig"]);
     let mut drain = drain.arg(cluster.sandbox.kubeconfig()).stderr(Stdio::null()).spawn().unwrap();
     eventually("both are cordoned", async || cordoned(&cluster).await.len() == 2).await;
-    assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", drain.id())]).status().unwrap().success());
+    signal(drain.id(), "INT");
     assert_eq!(drain.wait().unwrap().code(), Some(1));
     assert_eq!(cordoned(&cluster).await, ["p-2"]);
 

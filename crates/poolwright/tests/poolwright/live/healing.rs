@@ -20,6 +20,7 @@ async fn a_held_node_is_left_alone_and_once_released_is_cured_by_a_reboot() {
     cluster.stop_kubelet("p-1", "until-reboot").await;
     cluster.condition("p", "Healing", "Held").await;
     assert_eq!(cluster.command("node reboot p-1").await.status, 1);
+    assert!(cluster.command("drain p-1").await.stderr.contains("p-1 is held"));
     assert!(cluster.sandbox.statistics().reboots.is_empty());
 
     cluster.succeeds("node release p-1").await;

@@ -41,7 +41,7 @@ async fn bad_pools_are_refused_or_frozen_while_the_others_carry_on() {
     cluster.start_operator(&[]);
     assert!(cluster.condition("negative", "Ready", "InvalidSpec").await.contains("spec.size"));
     assert!(cluster.condition("typo", "Ready", "InvalidSpec").await.contains("did you mean bootTime?"));
-    assert!(cluster.condition("cloud", "Ready", "ProviderRefused").await.contains("no scaleway provider"));
+    assert!(cluster.condition("cloud", "Ready", "ProviderRefused").await.contains("no Scaleway key"));
     cluster.settled_at(1).await;
 
     // A pool that turns unreadable keeps its nodes.

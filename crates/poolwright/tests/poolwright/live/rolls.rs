@@ -53,6 +53,7 @@ async fn a_bad_image_halts_the_roll_and_it_can_be_resumed_paused_and_reverted() 
     cluster.condition("p", "Rolling", "RollPaused").await;
 
     assert!(cluster.succeeds("pool revert p").await.contains(r#"version is "1.34.3" again"#));
+    assert!(cluster.succeeds("pool revert p").await.contains("reverted already"));
     cluster.usable("p", 2).await;
     assert_eq!(cluster.nodes_where(|_| true).await, ["p-1", "p-2"]);
 }

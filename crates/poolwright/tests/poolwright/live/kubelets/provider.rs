@@ -10,7 +10,7 @@ use std::{
 
 use axum::{Json, Router, routing::post};
 use engine::GroupCall;
-use model::{Group, GroupSpec, Machine, MachineState, ProviderId, Symbol, well_known};
+use model::{Group, GroupSpec, Machine, MachineState, Symbol, well_known};
 use providers::virtual_cloud::{Answer, Endpoint, Request};
 use sandbox::ControlPlane;
 
@@ -76,15 +76,17 @@ impl Rack {
     /// Returns whether it was on.
     fn power_off(&mut self, name: &Symbol) -> bool {
         let Some(mut machine) = self.running.remove(name) else { return false };
-        assert!(Command::new("sh").args(["-c", &format!("kill {}", machine.id())]).status().unwrap().success());
+        crate::live::cluster::signal(machine.id(), "TERM");
         machine.wait().is_ok()
     }
 
     fn call(&mut self, Request { group, call }: Request) -> Answer {
         match call {
             GroupCall::Configure(spec) => (self.group.revision, self.spec) = (spec.revision.clone(), Some(*spec)),
-            GroupCall::Resize { from, to } if from == self.group.target => (from..to).for_each(|_| self.add(&group)),
-            GroupCall::DeleteMachine(id) if self.power_off(&id) => {
+            GroupCall::Resize { from, to, .. } if from == self.group.target => {
+                (from..to).for_each(|_| self.add(&group))
+            }
+            GroupCall::DeleteMachine { machine: id, .. } if self.power_off(&id) => {
                 self.group.machines.retain(|machine| machine.id != id)
             }
             GroupCall::Reboot { machine: id, token } => {
@@ -103,13 +105,7 @@ impl Rack {
         self.made += 1;
         let id = Symbol::from(format!("{group}-{}", self.made));
         self.power_on(&id);
-        self.group.machines.push(Machine {
-            provider_id: ProviderId::normalise(&format!("rack://{id}")),
-            id,
-            state: MachineState::Running,
-            created: SystemTime::now().into(),
-            make: self.spec.as_ref().unwrap().make.clone(),
-            last_reboot: None,
-        });
+        let machine = Machine::new(&id, &format!("rack://{id}"), MachineState::Running, SystemTime::now().into());
+        self.group.machines.push(Machine { make: self.spec.as_ref().unwrap().make.clone(), ..machine });
     }
 }

@@ -1,0 +1,1615 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepools.poolwright.dev
+spec:
+  group: poolwright.dev
+  names:
+    categories:
+    - poolwright
+    kind: NodePool
+    plural: nodepools
+    singular: nodepool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeType
+      name: Type
+      priority: 0
+      type: string
+    - jsonPath: .spec.zone
+      name: Zone
+      priority: 0
+      type: string
+    - jsonPath: .spec.minSize
+      name: Min
+      priority: 0
+      type: integer
+    - jsonPath: .spec.maxSize
+      name: Max
+      priority: 0
+      type: integer
+    - jsonPath: .status.target
+      name: Target
+      priority: 0
+      type: integer
+    - jsonPath: .status.usable
+      name: Usable
+      priority: 0
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 0
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="CanGrow")].reason
+      name: Growth
+      priority: 0
+      type: string
+    - jsonPath: .status.roll.remaining
+      name: To-roll
+      priority: 0
+      type: integer
+    - jsonPath: .status.hourlyCost
+      name: Hourly
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Identical nodes in one zone.
+        properties:
+          spec:
+            description: Identical nodes in one zone.
+            properties:
+              allocatable:
+                additionalProperties:
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                  x-kubernetes-int-or-string: true
+                description: "What a node offers to pods. Default: learned from the nodes, else estimated from the catalogue."
+                type: object
+              autohealing:
+                description: "Whether broken nodes are repaired. Default: false."
+                type: boolean
+              autoscaling:
+                description: "Whether the size follows the pods. Default: false."
+                type: boolean
+              deletionPolicy:
+                description: >-
+                  Retain (the default) lets go of the nodes when the pool is deleted. Delete
+                  drains and deletes them.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              disruptionBudget:
+                description: >-
+                  How many of its nodes may be disrupted at once, where that is stricter than the
+                  Autoscaler's budget.
+                pattern: ^([0-9]+|(100|[0-9]{1,2})%)$
+                x-kubernetes-int-or-string: true
+              freezes:
+                description: When none may start. The Autoscaler's freezes apply too.
+                items:
+                  properties:
+                    appliesTo:
+                      description: "What it holds back. Default: all of these."
+                      items:
+                        enum:
+                        - ScaleDown
+                        - Roll
+                        - Taint
+                        type: string
+                      type: array
+                    from:
+                      description: "Default: it has begun."
+                      format: date-time
+                      type: string
+                    reason:
+                      maxLength: 256
+                      type: string
+                    until:
+                      format: date-time
+                      type: string
+                  required:
+                  - until
+                  type: object
+                type: array
+              healingPolicy:
+                description: When they are.
+                properties:
+                  conditions:
+                    description: "What makes a node unhealthy besides not being Ready, like {type: KernelDeadlock, status: \"True\"}."
+                    items:
+                      description: A condition that makes a node unhealthy, as not being Ready does.
+                      properties:
+                        status:
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        type:
+                          type: string
+                      required:
+                      - type
+                      - status
+                      type: object
+                    type: array
+                  healthyAfter:
+                    description: "How long a node must be healthy for its repair to be over. Default: 2m."
+                    maxLength: 32
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                    type: string
+                  rebootAfter:
+                    description: "How long a node is unhealthy before it is rebooted, once. At replaceAfter or more, never. Default: 15m."
+                    maxLength: 32
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                    type: string
+                  replaceAfter:
+                    description: "How long a node is unhealthy before it is replaced. Default: 30m."
+                    maxLength: 32
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                    type: string
+                type: object
+              hourlyPrice:
+                description: "The price of one node for one hour. Default: from the catalogue."
+                pattern: ^[0-9]+(\.[0-9]+)?$
+                type: string
+              labels:
+                additionalProperties:
+                  type: string
+                description: Kept on every node.
+                type: object
+              maintenanceWindows:
+                description: When planned disruptions may start. The Autoscaler's windows apply too.
+                items:
+                  properties:
+                    appliesTo:
+                      description: "What must wait for it. Default: all of these."
+                      items:
+                        enum:
+                        - ScaleDown
+                        - Roll
+                        - Taint
+                        type: string
+                      type: array
+                    days:
+                      description: "The days on which it opens. Default: every day."
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      type: array
+                    duration:
+                      description: How long it stays open. At most 168h.
+                      maxLength: 32
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                      type: string
+                    start:
+                      description: The local time at which it opens, like "02:00".
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    timeZone:
+                      description: An IANA name, like Europe/Paris or UTC.
+                      type: string
+                  required:
+                  - start
+                  - duration
+                  - timeZone
+                  type: object
+                type: array
+              maxNodeAge:
+                description: The age at which a node is replaced.
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+              maxSize:
+                description: The most nodes under autoscaling.
+                format: int32
+                maximum: 10000
+                minimum: 0
+                type: integer
+              maxTerminationGracePeriod:
+                description: |-
+                  How long a deletion that was ordered waits for pods before it deletes them, past their
+                  PodDisruptionBudgets. At most 1h. Default: it never does.
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+                x-kubernetes-validations:
+                - message: must be at most 1h
+                  rule: duration(self) <= duration('1h')
+              minSize:
+                description: "The fewest nodes under autoscaling. Default: 0."
+                format: int32
+                maximum: 10000
+                minimum: 0
+                type: integer
+              mode:
+                description: >-
+                  Manage (the default) adds and removes nodes, ScaleUpOnly only adds them,
+                  Observe only reports.
+                enum:
+                - Manage
+                - ScaleUpOnly
+                - Observe
+                type: string
+              nodeType:
+                description: The provider's name for the machine type. A change rolls the pool.
+                type: string
+              placementGroup:
+                description: The provider's placement group, or "" for none. A change rolls the pool.
+                type: string
+              priority:
+                description: "Under the priority expander, the pool with the highest is tried first. Default: 0."
+                format: int32
+                type: integer
+              provider:
+                description: Who makes the machines. The operator leaves a pool without one alone.
+                enum:
+                - scaleway
+                - clusterapi
+                - externalgrpc
+                - virtual
+                type: string
+              providerGroup:
+                description: "The provider's name for the group. Default: the pool's name."
+                type: string
+              providerOptions:
+                description: |-
+                  Settings that only one provider has.
+                  For scaleway: securityGroupId, kubeletArgs, publicIpDisabled, privateNetworkId, userData.
+                  For virtual: bootTime, startupTime, answerTime, stock, quota, fault, allocatable, undeclaredTaints, lacks.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              rootVolume:
+                description: The system disk of the nodes. A change rolls the pool.
+                properties:
+                  size:
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                    x-kubernetes-int-or-string: true
+                  type:
+                    type: string
+                type: object
+              size:
+                description: The size without autoscaling. With it, only a new group's first size.
+                format: int32
+                maximum: 10000
+                minimum: 0
+                type: integer
+              startupTaints:
+                description: >-
+                  Set once, when the node is created. It is not usable until something else
+                  removes them.
+                items:
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      type: string
+                    value:
+                      type: string
+                  required:
+                  - key
+                  - effect
+                  type: object
+                type: array
+              taints:
+                description: Kept on every node.
+                items:
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      type: string
+                    value:
+                      type: string
+                  required:
+                  - key
+                  - effect
+                  type: object
+                type: array
+              upgradePolicy:
+                description: How a roll replaces nodes.
+                properties:
+                  maxSurge:
+                    description: "How many replacements may be bought ahead. A percentage is rounded up. The canary always is. Default: 0."
+                    pattern: ^([0-9]+|(100|[0-9]{1,2})%)$
+                    x-kubernetes-int-or-string: true
+                  maxUnavailable:
+                    description: "How many nodes may be drained before their replacements exist. A percentage is rounded down. Default: 1."
+                    pattern: ^([0-9]+|(100|[0-9]{1,2})%)$
+                    x-kubernetes-int-or-string: true
+                  onBlocked:
+                    description: >-
+                      Wait (the default) never overrides a PodDisruptionBudget. Force does, after
+                      maxTerminationGracePeriod or 15m.
+                    enum:
+                    - Wait
+                    - Force
+                    type: string
+                type: object
+              version:
+                description: The Kubernetes version of the nodes. A change rolls the pool.
+                type: string
+              zone:
+                description: The zone of every node.
+                type: string
+            type: object
+            x-kubernetes-validations:
+            - message: autoscaling needs maxSize
+              rule: "!has(self.autoscaling) || !self.autoscaling || has(self.maxSize)"
+            - message: minSize must not be above maxSize
+              rule: "!has(self.minSize) || !has(self.maxSize) || self.minSize <= self.maxSize"
+            - message: a placement group holds at most 20 nodes
+              rule: "!has(self.placementGroup) || self.placementGroup == '' || (has(self.autoscaling) && self.autoscaling ? !has(self.maxSize) || self.maxSize <= 20 : !has(self.size) || self.size <= 20)"
+          status:
+            properties:
+              arriving:
+                description: Machines that are ordered and not yet usable.
+                format: int32
+                minimum: 0
+                type: integer
+              birthmarks:
+                description: >-
+                  The labels and taints that machines on their way may be born with, including
+                  those since removed from the spec.
+                properties:
+                  gates:
+                    description: The taints of readiness rules.
+                    items:
+                      properties:
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          type: string
+                      required:
+                      - key
+                      - effect
+                      type: object
+                    type: array
+                  labels:
+                    items:
+                      type: string
+                    type: array
+                  startupTaints:
+                    items:
+                      properties:
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          type: string
+                      required:
+                      - key
+                      - effect
+                      type: object
+                    type: array
+                  taints:
+                    items:
+                      properties:
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          type: string
+                      required:
+                      - key
+                      - effect
+                      type: object
+                    type: array
+                type: object
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      description: A reason code, in CamelCase.
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+              heldSize:
+                description: The size that the pool is held at, and what it was derived from.
+                properties:
+                  group:
+                    description: The provider group that was adopted or created.
+                    type: string
+                  lowered:
+                    description: Whether the pool is above that size because spec.size was lowered.
+                    type: boolean
+                  nodes:
+                    description: >-
+                      The size to hold. With autoscaling, a new group's first size until it is
+                      reached.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  specSize:
+                    description: The last value of spec.size that was seen.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                required:
+                - group
+                type: object
+              hourlyCost:
+                pattern: ^[0-9]+(\.[0-9]+)?$
+                type: string
+              learned:
+                description: What the pool's nodes turned out to be like. New nodes are planned with it.
+                properties:
+                  allocatable:
+                    additionalProperties:
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    type: object
+                  capacity:
+                    additionalProperties:
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    type: object
+                  fingerprint:
+                    description: The node type, version, root volume and provider options that it holds for.
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: The labels that all its nodes share.
+                    type: object
+                  volumeLimits:
+                    additionalProperties:
+                      format: int32
+                      minimum: 0
+                      type: integer
+                    description: How many volumes of each CSI driver a node can attach.
+                    type: object
+                required:
+                - fingerprint
+                - allocatable
+                - capacity
+                - labels
+                type: object
+              leaving:
+                description: Nodes that are being drained or deleted.
+                format: int32
+                minimum: 0
+                type: integer
+              nodes:
+                description: Nodes that are registered.
+                format: int32
+                minimum: 0
+                type: integer
+              observedGeneration:
+                format: int64
+                type: integer
+              offer:
+                description: What the provider says that a new node is like.
+                properties:
+                  allocatable:
+                    additionalProperties:
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    description: What is left out is estimated from the capacity.
+                    type: object
+                  capacity:
+                    additionalProperties:
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    type: object
+                  hourlyPrice:
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  nodeType:
+                    type: string
+                  taints:
+                    items:
+                      properties:
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          type: string
+                        timeAdded:
+                          description: Kept so that writing a node's taints back leaves other people's as they were.
+                          format: date-time
+                          type: string
+                        value:
+                          type: string
+                      required:
+                      - key
+                      - effect
+                      type: object
+                    type: array
+                type: object
+              previous:
+                description: >-
+                  What the nodes were like before the last roll. `poolwright pool revert` goes
+                  back to it.
+                properties:
+                  nodeType:
+                    type: string
+                  placementGroup:
+                    description: Empty for none.
+                    type: string
+                  rootVolumeBytes:
+                    format: int64
+                    type: integer
+                  rootVolumeType:
+                    type: string
+                  version:
+                    type: string
+                type: object
+              providerLacks:
+                description: What its provider cannot do.
+                items:
+                  description: What not every provider can do.
+                  enum:
+                  - Reboot
+                  - BirthTaints
+                  - Remake
+                  type: string
+                type: array
+              roll:
+                description: The replacement of a pool's outdated and expired nodes.
+                properties:
+                  blocked:
+                    description: A node that cannot be drained.
+                    properties:
+                      node:
+                        type: string
+                      since:
+                        format: date-time
+                        type: string
+                    required:
+                    - node
+                    - since
+                    type: object
+                  halted:
+                    description: >-
+                      Why something is done, awaited or refused. Events, statuses and `plan` all show
+                      the same ones.
+                    properties:
+                      code:
+                        type: string
+                      message:
+                        type: string
+                    required:
+                    - code
+                    - message
+                    type: object
+                  id:
+                    description: Stands for what the pool is rolled to. A new one means a new canary.
+                    type: string
+                  proven:
+                    description: Whether the canary has succeeded.
+                    type: boolean
+                  remaining:
+                    description: How many nodes are still to be replaced.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  since:
+                    format: date-time
+                    type: string
+                required:
+                - id
+                - since
+                - remaining
+                - proven
+                type: object
+              target:
+                description: How many machines the provider has been asked for.
+                format: int32
+                minimum: 0
+                type: integer
+              unmatched:
+                description: Machines that have no node and belong to no launch.
+                properties:
+                  digest:
+                    description: A digest of their IDs.
+                    type: string
+                  since:
+                    description: When this set of machines was first seen.
+                    format: date-time
+                    type: string
+                required:
+                - digest
+                - since
+                type: object
+              usable:
+                description: Nodes that are Ready, have finished starting and are not leaving.
+                format: int32
+                minimum: 0
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: the name becomes a label, so it may have at most 63 characters
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: autoscalers.poolwright.dev
+spec:
+  group: poolwright.dev
+  names:
+    categories:
+    - poolwright
+    kind: Autoscaler
+    plural: autoscalers
+    singular: autoscaler
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.nodes
+      name: Nodes
+      priority: 0
+      type: integer
+    - jsonPath: .status.hourlyCost
+      name: Hourly
+      priority: 0
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="CanDisrupt")].reason
+      name: Disruption
+      priority: 0
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Cluster-wide settings.
+        properties:
+          spec:
+            description: Cluster-wide settings.
+            properties:
+              balanceSimilarNodeGroups:
+                description: "Spread new nodes over pools that differ only in their zone. Default: false."
+                type: boolean
+              consolidation:
+                description: "Replace nodes by cheaper ones. Default: false. This version does not act on it."
+                type: boolean
+              currency:
+                description: "The currency of all prices, for display. Default: EUR."
+                type: string
+              disruptionBudget:
+                description: "How many nodes may be disrupted at once: a count, or a percentage rounded up. Default: 10%."
+                pattern: ^([0-9]+|(100|[0-9]{1,2})%)$
+                x-kubernetes-int-or-string: true
+              drainDelayAfterTaint:
+                description: "How long the scheduler and load balancers get to notice that a node is leaving. Default: 5s."
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+              expander:
+                description: |-
+                  How a pool is chosen: cheapest (the default), least-waste, most-pods, least-nodes, priority, price or
+                  random. In a chain like "priority,cheapest" each breaks the ties of the one before.
+                pattern: >-
+                  ^( *(cheapest|least[-_]waste|most[-_]pods|least[-_]nodes|priority|price|random)
+                  *(,|$))+$
+                type: string
+              expendablePodsPriorityCutoff:
+                description: "Pods of a lower priority neither add nor keep a node. Default: -10."
+                format: int32
+                type: integer
+              freezes:
+                description: When none may start.
+                items:
+                  properties:
+                    appliesTo:
+                      description: "What it holds back. Default: all of these."
+                      items:
+                        enum:
+                        - ScaleDown
+                        - Roll
+                        - Taint
+                        type: string
+                      type: array
+                    from:
+                      description: "Default: it has begun."
+                      format: date-time
+                      type: string
+                    reason:
+                      maxLength: 256
+                      type: string
+                    until:
+                      format: date-time
+                      type: string
+                  required:
+                  - until
+                  type: object
+                type: array
+              ignoreDaemonSetsUtilization:
+                description: "Leave DaemonSet pods out of a node's utilisation. Default: false."
+                type: boolean
+              limits:
+                description: >-
+                  Bounds on the whole cluster. They count every node, in a pool or not, and every
+                  machine on order.
+                properties:
+                  maxCpu:
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                    x-kubernetes-int-or-string: true
+                  maxHourlyCost:
+                    description: A pool without a price does not grow while this is set.
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    type: string
+                  maxMemory:
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                    x-kubernetes-int-or-string: true
+                  maxNodes:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  minCpu:
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                    x-kubernetes-int-or-string: true
+                  minMemory:
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                    x-kubernetes-int-or-string: true
+                type: object
+              maintenanceWindows:
+                description: "When planned disruptions may start. Default: at any time. Repairs and requests for one node never wait."
+                items:
+                  properties:
+                    appliesTo:
+                      description: "What must wait for it. Default: all of these."
+                      items:
+                        enum:
+                        - ScaleDown
+                        - Roll
+                        - Taint
+                        type: string
+                      type: array
+                    days:
+                      description: "The days on which it opens. Default: every day."
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      type: array
+                    duration:
+                      description: How long it stays open. At most 168h.
+                      maxLength: 32
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                      type: string
+                    start:
+                      description: The local time at which it opens, like "02:00".
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    timeZone:
+                      description: An IANA name, like Europe/Paris or UTC.
+                      type: string
+                  required:
+                  - start
+                  - duration
+                  - timeZone
+                  type: object
+                type: array
+              maxDrainStall:
+                description: "How long a drain may make no progress, beyond grace periods, before the node is given back. Default: 5m."
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+              maxGracefulTermination:
+                description: "The longest grace period that an evicted pod gets. Default: 10m."
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+              maxNodeProvisionTime:
+                description: "How long a machine may take to become a usable node. Default: 15m."
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+              minReplicaCount:
+                description: "Keep nodes with pods of a ReplicaSet that has fewer replicas than this. Default: 0."
+                format: int32
+                minimum: 0
+                type: integer
+              newPodScaleUpDelay:
+                description: "How old a pod must be before it adds a node. Default: 0s."
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+              nodeTypes:
+                description: >-
+                  Entries to add to the built-in catalogue, or to lay over its entries of the
+                  same name.
+                items:
+                  properties:
+                    architecture:
+                      description: "As in the kubernetes.io/arch label. Default: amd64."
+                      type: string
+                    cpu:
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    gpus:
+                      description: Offered as nvidia.com/gpu.
+                      format: int32
+                      minimum: 0
+                      type: integer
+                    hourlyPrice:
+                      pattern: ^[0-9]+(\.[0-9]+)?$
+                      type: string
+                    memory:
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              paused:
+                description: "Start no disruption, give draining nodes back, and keep scaling up. Default: false."
+                type: boolean
+              protectSingletons:
+                description: "Keep nodes with the only replica of a workload. Default: false."
+                type: boolean
+              scaleDownDelayAfterAdd:
+                description: "How long after a launch no node is removed. Default: 10m."
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+              scaleDownDelayAfterFailure:
+                description: "How long a node is left alone after its removal failed. It doubles with each failure. Default: 5m."
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+              scaleDownDisabled:
+                description: "Remove no node for being unneeded. Default: false."
+                type: boolean
+              scaleDownGpuUtilizationThreshold:
+                description: "The same for a node with GPUs, which is judged by them alone. Default: 0.5."
+                format: double
+                maximum: 1
+                minimum: 0
+                type: number
+              scaleDownUnneededTime:
+                description: "How long a node must be unneeded. Default: 10m."
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+              scaleDownUnreadyTime:
+                description: "How long a node that is not Ready must be unneeded. Default: 20m."
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+              scaleDownUtilizationThreshold:
+                description: "A node may go if its pods request at most this share of both its CPU and its memory. Default: 0.5."
+                format: double
+                maximum: 1
+                minimum: 0
+                type: number
+              scaleUpBackoff:
+                description: |-
+                  How long a pool is passed over after a failed launch. It doubles with each failure, up to six times this.
+                  Default: 5m.
+                maxLength: 32
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                type: string
+              skipNodesWithCustomControllerPods:
+                description: "Keep nodes with pods whose controller is not one of Kubernetes' own. Default: true."
+                type: boolean
+              skipNodesWithLocalStorage:
+                description: "Keep nodes whose pods use hostPath or emptyDir on disk. Default: true."
+                type: boolean
+              skipNodesWithSystemPods:
+                description: "Keep nodes with kube-system pods that have no PodDisruptionBudget and are under an hour old. Default: true."
+                type: boolean
+            type: object
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      description: A reason code, in CamelCase.
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+              hourlyCost:
+                description: The cost of those that have a price.
+                pattern: ^[0-9]+(\.[0-9]+)?$
+                type: string
+              nodes:
+                description: Every node and every machine on order, in a pool or not.
+                format: int32
+                minimum: 0
+                type: integer
+              observedGeneration:
+                format: int64
+                type: integer
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: a cluster has one Autoscaler; name it default
+          rule: self.metadata.name == 'default'
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeoperations.poolwright.dev
+spec:
+  group: poolwright.dev
+  names:
+    categories:
+    - poolwright
+    kind: NodeOperation
+    plural: nodeoperations
+    singular: nodeoperation
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.type
+      name: Type
+      priority: 0
+      type: string
+    - jsonPath: .spec.pool
+      name: Pool
+      priority: 0
+      type: string
+    - jsonPath: .spec.to
+      name: To
+      priority: 0
+      type: integer
+    - jsonPath: .spec.node
+      name: Node
+      priority: 0
+      type: string
+    - jsonPath: .spec.cause
+      name: Cause
+      priority: 0
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      priority: 0
+      type: string
+    - jsonPath: .status.code
+      name: Code
+      priority: 0
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The operator's record of one launch, removal, replacement or reboot.
+        properties:
+          spec:
+            properties:
+              bootId:
+                description: "Reboot: the node's boot ID before."
+                type: string
+              cause:
+                description: The reason code of the decision.
+                type: string
+              from:
+                description: "Launch: the group's size before."
+                format: int32
+                minimum: 0
+                type: integer
+              machine:
+                description: The provider's ID of that machine.
+                type: string
+              message:
+                type: string
+              node:
+                description: The node that it disrupts, unless the machine never had one.
+                type: string
+              nodeUid:
+                type: string
+              pods:
+                description: Up to ten of the pods that it makes room for, or evicts.
+                items:
+                  type: string
+                type: array
+              pool:
+                type: string
+              poolGeneration:
+                description: The pool's generation at the time. Editing a pool forgives its earlier failures.
+                format: int64
+                type: integer
+              replaces:
+                description: "Launch: the Replace operations that it buys machines for."
+                items:
+                  type: string
+                type: array
+              roll:
+                description: The ID of the roll that it is part of.
+                type: string
+              started:
+                format: date-time
+                type: string
+              surge:
+                description: "Replace: whether the new machine comes before the drain."
+                type: boolean
+              to:
+                description: "Launch: the group's size after. It is absolute, so that a retry buys nothing twice."
+                format: int32
+                minimum: 0
+                type: integer
+              type:
+                enum:
+                - Launch
+                - Remove
+                - Replace
+                - Reboot
+                type: string
+              workloads:
+                additionalProperties:
+                  format: int32
+                  minimum: 0
+                  type: integer
+                description: |-
+                  In a roll: the controllers of the pods that it evicts, and how many Ready pods each had. The machine is kept
+                  until they are back.
+                type: object
+            required:
+            - type
+            - pool
+            - poolGeneration
+            - cause
+            - message
+            - started
+            type: object
+          status:
+            properties:
+              code:
+                description: The reason code of what it waits for, or of how it ended.
+                type: string
+              deadline:
+                description: When the wait is given up.
+                format: date-time
+                type: string
+              evidence:
+                description: What was known of a node before it was replaced.
+                properties:
+                  conditions:
+                    items:
+                      description: One of a node's conditions or events.
+                      properties:
+                        message:
+                          type: string
+                        reason:
+                          type: string
+                        time:
+                          format: date-time
+                          type: string
+                        what:
+                          description: Like Ready=Unknown for a condition, or Warning for an event.
+                          type: string
+                      required:
+                      - time
+                      - what
+                      - reason
+                      - message
+                      type: object
+                    type: array
+                  events:
+                    items:
+                      description: One of a node's conditions or events.
+                      properties:
+                        message:
+                          type: string
+                        reason:
+                          type: string
+                        time:
+                          format: date-time
+                          type: string
+                        what:
+                          description: Like Ready=Unknown for a condition, or Warning for an event.
+                          type: string
+                      required:
+                      - time
+                      - what
+                      - reason
+                      - message
+                      type: object
+                    type: array
+                type: object
+              forceAt:
+                description: "Draining: when the pods that remain are deleted, past their PodDisruptionBudgets."
+                format: date-time
+                type: string
+              message:
+                type: string
+              phase:
+                enum:
+                - Ordering
+                - Arriving
+                - Surging
+                - Draining
+                - Deleting
+                - Restoring
+                - Rebooting
+                - Recovering
+                - Succeeded
+                - Failed
+                - Cancelled
+                type: string
+              since:
+                description: When the phase began.
+                format: date-time
+                type: string
+              stepsLeft:
+                description: "Draining: two for each pod to evict and one for each that is stopping. The deadline moves when it falls."
+                format: int32
+                minimum: 0
+                type: integer
+            required:
+            - phase
+            - since
+            - code
+            - message
+            type: object
+        required:
+        - spec
+        - status
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pauses.poolwright.dev
+spec:
+  group: poolwright.dev
+  names:
+    categories:
+    - poolwright
+    kind: Pause
+    plural: pauses
+    singular: pause
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.reason
+      name: Reason
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An emergency stop. While one exists, no node is disrupted.
+        properties:
+          spec:
+            properties:
+              reason:
+                description: Why, for whoever finds it.
+                maxLength: 1024
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodereadinessrules.readiness.node.x-k8s.io
+spec:
+  group: readiness.node.x-k8s.io
+  names:
+    categories:
+    - poolwright
+    kind: NodeReadinessRule
+    plural: nodereadinessrules
+    shortNames:
+    - nrr
+    singular: nodereadinessrule
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.enforcementMode
+      name: Mode
+      priority: 0
+      type: string
+    - jsonPath: .spec.taint.key
+      name: Taint
+      priority: 0
+      type: string
+    - jsonPath: .spec.taint.effect
+      name: Effect
+      priority: 0
+      type: string
+    - jsonPath: .spec.dryRun
+      name: DryRun
+      priority: 0
+      type: boolean
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Keeps pods off nodes that do not meet its conditions.
+        properties:
+          spec:
+            description: Conditions that a node must meet, and the taint that it carries until it does.
+            properties:
+              conditionPolicy:
+                description: Whether all of the conditions must be met (the default), or any one.
+                enum:
+                - allOf
+                - anyOf
+                type: string
+              conditions:
+                items:
+                  properties:
+                    defaultStatus:
+                      description: "What the condition counts as on a node that lacks it. Default: Unknown."
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    requiredStatus:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The type of a condition in the node's status.
+                      maxLength: 316
+                      minLength: 1
+                      type: string
+                  required:
+                  - type
+                  - requiredStatus
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: conditions is immutable; make a new rule
+                  rule: self == oldSelf
+              dryRun:
+                description: Say in the status what would change, and change no node.
+                type: boolean
+              enforcementMode:
+                description: Under bootstrap-only, a node that has passed once is never tainted again.
+                enum:
+                - bootstrap-only
+                - continuous
+                type: string
+                x-kubernetes-validations:
+                - message: enforcementMode is immutable; make a new rule
+                  rule: self == oldSelf
+              nodeSelector:
+                description: The nodes that it applies to. An empty selector selects all.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: nodeSelector is immutable; make a new rule
+                  rule: self == oldSelf
+              taint:
+                properties:
+                  effect:
+                    enum:
+                    - NoSchedule
+                    - PreferNoSchedule
+                    - NoExecute
+                    type: string
+                  key:
+                    type: string
+                  timeAdded:
+                    format: date-time
+                    type: string
+                  value:
+                    type: string
+                required:
+                - key
+                - effect
+                type: object
+                x-kubernetes-validations:
+                - message: the key must start with readiness.k8s.io/
+                  rule: self.key.startsWith('readiness.k8s.io/')
+                - message: "Kubernetes allows one slash in a key: write readiness.k8s.io/acme.com-network-unavailable, not readiness.k8s.io/acme.com/network-unavailable"
+                  rule: self.key.indexOf('/') == self.key.lastIndexOf('/')
+                - message: >-
+                    after its slash the key must have 1 to 63 letters, digits, '-', '_' and '.',
+                    with a letter or digit at each end
+                  rule: self.key.matches('/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                - message: the value may have at most 63 characters
+                  rule: "!has(self.value) || size(self.value) <= 63"
+                - message: the key is immutable; make a new rule
+                  rule: self.key == oldSelf.key
+                - message: the effect is immutable; make a new rule
+                  rule: self.effect == oldSelf.effect
+                - message: the value is immutable once it is set; make a new rule
+                  rule: "!has(oldSelf.value) || (has(self.value) && self.value == oldSelf.value)"
+            required:
+            - conditions
+            - enforcementMode
+            - taint
+            - nodeSelector
+            type: object
+            x-kubernetes-validations:
+            - message: conditionPolicy is immutable; make a new rule
+              rule: >-
+                (has(self.conditionPolicy) && self.conditionPolicy == 'anyOf') ==
+                (has(oldSelf.conditionPolicy) && oldSelf.conditionPolicy == 'anyOf')
+          status:
+            minProperties: 1
+            properties:
+              appliedNodes:
+                description: The selected nodes that were evaluated, tainted or not.
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 5000
+                type: array
+                x-kubernetes-list-type: set
+              dryRunResults:
+                minProperties: 1
+                properties:
+                  affectedNodes:
+                    description: How many nodes the rule selects.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  riskyOperations:
+                    description: How many of them lack one of the conditions.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  summary:
+                    description: The same in words, with the names of the nodes.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                  taintsToAdd:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  taintsToRemove:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                required:
+                - summary
+                type: object
+              failedNodes:
+                description: The selected nodes on which the rule does not have its way, and why.
+                items:
+                  properties:
+                    lastEvaluationTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 10240
+                      minLength: 1
+                      type: string
+                    nodeName:
+                      maxLength: 253
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    reason:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                  required:
+                  - nodeName
+                  - lastEvaluationTime
+                  type: object
+                maxItems: 5000
+                type: array
+                x-kubernetes-list-map-keys:
+                - nodeName
+                x-kubernetes-list-type: map
+              nodeEvaluations:
+                description: >-
+                  How each node stands. In a large cluster, the tainted ones and as many others
+                  as there is room for.
+                items:
+                  properties:
+                    conditionResults:
+                      items:
+                        properties:
+                          currentStatus:
+                            enum:
+                            - "True"
+                            - "False"
+                            - Unknown
+                            type: string
+                          defaultStatus:
+                            enum:
+                            - "True"
+                            - "False"
+                            - Unknown
+                            type: string
+                          requiredStatus:
+                            enum:
+                            - "True"
+                            - "False"
+                            - Unknown
+                            type: string
+                          type:
+                            maxLength: 316
+                            minLength: 1
+                            type: string
+                        required:
+                        - type
+                        - currentStatus
+                        - requiredStatus
+                        type: object
+                      maxItems: 5000
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - type
+                      x-kubernetes-list-type: map
+                    lastEvaluationTime:
+                      description: When the result last changed.
+                      format: date-time
+                      type: string
+                    nodeName:
+                      maxLength: 253
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    taintStatus:
+                      enum:
+                      - Present
+                      - Absent
+                      type: string
+                  required:
+                  - nodeName
+                  - conditionResults
+                  - taintStatus
+                  - lastEvaluationTime
+                  type: object
+                maxItems: 5000
+                type: array
+                x-kubernetes-list-map-keys:
+                - nodeName
+                x-kubernetes-list-type: map
+              observedGeneration:
+                format: int64
+                minimum: 1
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    selectableFields:
+    - jsonPath: .spec.enforcementMode
+    - jsonPath: .spec.taint.key
+    - jsonPath: .spec.dryRun
+    served: true
+    storage: true
+    subresources:
+      status: {}

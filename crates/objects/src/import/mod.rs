@@ -1,0 +1,180 @@
+//! NodePools and an Autoscaler for what a cluster has today. Applying them must roll and resize nothing.
+
+mod autoscaler;
+mod kapsule;
+mod nodes;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use model::{Group, Kind, Labels, Mode, Provider, Taint, well_known};
+use serde_json::{Map, Value, json};
+
+use crate::crd::names::check_pair;
+
+#[derive(Default)]
+pub struct Import {
+    /// By the provider's name for the group: a NodePool's spec.
+    pools: BTreeMap<String, Value>,
+    settings: Map<String, Value>,
+    nodes: Vec<Value>,
+    /// By group: from Cluster Autoscaler's `--nodes`, or from the provider.
+    bounds: BTreeMap<String, (u32, u32)>,
+    /// What has no equivalent.
+    pub omitted: BTreeSet<String>,
+    pub cautions: BTreeSet<String>,
+}
+
+/// Set by Kubernetes, a platform or an agent, rather than by the pool's owner.
+fn is_systems(key: &str) -> bool {
+    let domains = [
+        "kubernetes.io",
+        "k8s.io",
+        "x-k8s.io",
+        "scaleway.com",
+        "amazonaws.com",
+        "eksctl.io",
+        "cloud.google.com",
+        "gke.io",
+        "azure.com",
+        "karpenter.sh",
+        "k8s.aws",
+        "nvidia.com",
+        "poolwright.dev",
+    ];
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    well_known::FOREIGN_POOL_LABELS.contains(&key)
+        || domains.iter().any(|known| domain == *known || domain.ends_with(&format!(".{known}")))
+}
+
+fn pool_name(group: &str) -> String {
+    let last = group.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_lowercase();
+    let plain: String = last.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(56).collect();
+    Some(plain.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("pool").into()
+}
+
+fn without_blanks(value: Value) -> Value {
+    let Value::Object(fields) = value else { return value };
+    let is_blank = |value: &Value| value.is_null() || *value == json!({}) || *value == json!([]);
+    let kept =
+        fields.into_iter().map(|(key, value)| (key, without_blanks(value))).filter(|(_, value)| !is_blank(value));
+    Value::Object(kept.collect())
+}
+
+impl Import {
+    /// Takes one top-level value of a file. Returns whether it is of a kind that can be imported.
+    pub fn add(&mut self, value: &Value) -> Result<bool, String> {
+        if let Some(items) = [value, &value["items"], &value["pools"]].into_iter().find_map(Value::as_array) {
+            let kind =
+                value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
+            return items.iter().try_fold(items.is_empty(), |any, item| {
+                let typed = kind.zip(item.as_object()).map(|(kind, item)| {
+                    Value::from_iter(item.clone().into_iter().chain([("kind".into(), kind.into())]))
+                });
+                Ok(self.add(typed.as_ref().unwrap_or(item))? | any)
+            });
+        }
+        match value["kind"].as_str() {
+            Some("Node") => self.nodes.push(value.clone()),
+            Some("Deployment") => return self.add_deployment(value).map(|()| true),
+            Some(_) => {}
+            None if value["format_version"].is_string() => self.add_terraform(value)?,
+            None if value["node_type"].is_string() => self.add_kapsule_pool(value)?,
+            None if value["autoscaler_config"].is_object() => self.add_kapsule_config(&value["autoscaler_config"])?,
+            None => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    pub fn add_group(&mut self, provider: Provider, name: &str, group: &Group) {
+        let offer = group.offer.clone().unwrap_or_default();
+        let spec = json!({
+            "provider": provider, "size": group.target, "zone": offer.labels.get(well_known::ZONE),
+        });
+        self.bounds.extend(
+            group
+                .limits
+                .or(group.suggested_bounds)
+                .filter(|_| !self.bounds.contains_key(name))
+                .map(|limits| (name.into(), limits)),
+        );
+        self.pools.insert(name.into(), spec);
+    }
+
+    fn set_marks(
+        &mut self,
+        group: &str,
+        spec: &mut Value,
+        labels: &Labels,
+        taints: &[Taint],
+        startup_taints: &[Taint],
+    ) {
+        let mut is_valid = |key: &str, value: &str| {
+            let problem = check_pair(key, value).err().filter(|_| !key.starts_with(well_known::PREFIX));
+            self.omitted.extend(problem.map(|problem| format!("pool {group}: {problem}")));
+            check_pair(key, value).is_ok()
+        };
+        let mut labels = labels.clone();
+        labels.retain(|key, value| is_valid(key, value));
+        let mut seen = BTreeSet::new();
+        for (field, listed) in [("taints", taints), ("startupTaints", startup_taints)] {
+            let valid = listed
+                .iter()
+                .filter(|taint| is_valid(&taint.key, &taint.value) && seen.insert((taint.key.clone(), taint.effect)));
+            spec[field] = valid.map(|taint| json!(Taint { time_added: None, ..taint.clone() })).collect();
+        }
+        spec["labels"] = json!(labels);
+    }
+
+    /// Bounds that the present size is outside of would resize the pool, so they are widened.
+    fn set_bounds(&mut self, group: &str, spec: &mut Value, (min, max): (u32, u32)) {
+        let size = spec["size"].as_u64().map_or(min, |size| size.try_into().unwrap_or(u32::MAX));
+        let fitted = (min.min(size), max.min(crate::crd::pool::MAX_SIZE).max(size));
+        if size < min || size > max {
+            self.cautions.insert(format!("pool {group} has {size} nodes, so its bounds of {min} to {max} are widened"));
+        }
+        (spec["autoscaling"], spec["minSize"], spec["maxSize"], spec["size"]) =
+            (json!(true), json!(fitted.0), json!(fitted.1), Value::Null);
+    }
+
+    /// `provider` is for the pools whose own is not known.
+    pub fn finish(&mut self, mode: Mode, provider: Option<Provider>) -> Result<Vec<Value>, String> {
+        self.add_pools_of_nodes(provider);
+        let resource = |kind: Kind, name: &str, spec: Value| json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": name}, "spec": without_blanks(spec)});
+        let (mut documents, mut names) = (Vec::new(), BTreeSet::new());
+        for group in Vec::from_iter(self.bounds.keys().filter(|group| !self.pools.contains_key(*group)).cloned()) {
+            self.cautions.insert(format!(
+                "pool {group} is known only by its bounds; if it is outside them now, it will be resized"
+            ));
+            self.pools.insert(group, json!({"provider": provider}));
+        }
+        for (group, mut spec) in std::mem::take(&mut self.pools) {
+            if let Some(&bounds) = self.bounds.get(&group) {
+                self.set_bounds(&group, &mut spec, bounds);
+            }
+            let stem = pool_name(&group);
+            let name = (1..)
+                .map(|nth| if nth == 1 { stem.clone() } else { format!("{stem}-{nth}") })
+                .find(|name| names.insert(name.clone()));
+            let name = name.unwrap_or_default();
+            if spec["provider"].is_null() {
+                self.cautions.insert(
+                    "a pool without a provider is left alone; give --provider, and check each providerGroup".into(),
+                );
+            }
+            (spec["mode"], spec["providerGroup"]) = (json!(mode), json!((name != group).then_some(&group)));
+            documents.push(resource(Kind::NodePool, &name, spec));
+        }
+        if !self.settings.is_empty() {
+            documents.push(resource(Kind::Autoscaler, model::Autoscaler::NAME, self.settings.clone().into()));
+        }
+        for (document, kind) in documents
+            .iter()
+            .map(|document| (document, if document["kind"] == "NodePool" { Kind::NodePool } else { Kind::Autoscaler }))
+        {
+            let name = document["metadata"]["name"].as_str().unwrap_or_default();
+            crate::decode::decode(kind, &document.to_string(), &Default::default())
+                .map_err(|problem| format!("{kind} {name} would be invalid: {problem}"))?;
+        }
+        Ok(documents)
+    }
+}

@@ -1,0 +1,114 @@
+//! A Kapsule pool, as Scaleway's API and its command-line tool write it.
+
+use std::collections::BTreeMap;
+
+use model::{Effect, Make, Symbol, Taint, Time};
+use serde::Deserialize;
+
+use crate::kinds::or_default;
+
+pub const CLUSTER_LABEL: &str = "k8s.scaleway.com/kapsule";
+const GROUP_TAG: &str = "poolwright-group=";
+
+/// What decides its size is required, so that a garbled answer is not read as an empty pool.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Pool {
+    pub name: String,
+    pub node_type: String,
+    pub size: u32,
+    #[serde(flatten)]
+    rest: Settings,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    #[serde(deserialize_with = "or_default")]
+    pub id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub region: String,
+    #[serde(deserialize_with = "or_default")]
+    pub zone: String,
+    #[serde(deserialize_with = "or_default")]
+    pub status: String,
+    pub created_at: Option<Time>,
+    pub error_message: Option<String>,
+    pub version: Option<Symbol>,
+    #[serde(deserialize_with = "or_default")]
+    pub autoscaling: bool,
+    #[serde(deserialize_with = "or_default")]
+    pub autohealing: bool,
+    pub min_size: Option<u32>,
+    pub max_size: Option<u32>,
+    #[serde(deserialize_with = "or_default")]
+    pub tags: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub labels: BTreeMap<Symbol, Symbol>,
+    #[serde(deserialize_with = "or_default")]
+    taints: Vec<PoolTaint>,
+    #[serde(deserialize_with = "or_default")]
+    startup_taints: Vec<PoolTaint>,
+    #[serde(deserialize_with = "or_default")]
+    pub kubelet_args: BTreeMap<String, String>,
+    pub root_volume_type: Option<Symbol>,
+    pub root_volume_size: Option<i64>,
+    pub placement_group_id: Option<Symbol>,
+    #[serde(deserialize_with = "or_default")]
+    pub public_ip_disabled: bool,
+    pub security_group_id: Option<String>,
+    pub private_network_id: Option<String>,
+}
+
+impl std::ops::Deref for Pool {
+    type Target = Settings;
+
+    fn deref(&self) -> &Settings {
+        &self.rest
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct PoolTaint {
+    key: String,
+    value: Option<String>,
+    effect: String,
+}
+
+fn taints(listed: &[PoolTaint]) -> Vec<Taint> {
+    let read = |taint: &PoolTaint| {
+        Some(Taint::new(&taint.key, taint.value.as_deref().unwrap_or_default(), Effect::parse(&taint.effect)?))
+    };
+    listed.iter().filter_map(read).collect()
+}
+
+impl Pool {
+    /// What marks a pool that Poolwright made.
+    pub fn tag_of(group: &str) -> String {
+        format!("{GROUP_TAG}{group}")
+    }
+
+    pub fn group(&self) -> &str {
+        self.tags.iter().find_map(|tag| tag.strip_prefix(GROUP_TAG)).unwrap_or(&self.name)
+    }
+
+    pub fn taints(&self) -> Vec<Taint> {
+        taints(&self.rest.taints)
+    }
+
+    pub fn startup_taints(&self) -> Vec<Taint> {
+        taints(&self.rest.startup_taints)
+    }
+
+    pub fn make(&self) -> Make {
+        Make {
+            node_type: Some(self.node_type.to_uppercase().replace('_', "-").into()),
+            version: self.version.clone().filter(|version| !version.is_empty()),
+            root_volume_type: self
+                .root_volume_type
+                .clone()
+                .filter(|name| !name.is_empty() && name != "default_volume_type"),
+            root_volume_bytes: self.root_volume_size.filter(|bytes| *bytes > 0),
+            placement_group: Some(self.placement_group_id.clone().unwrap_or_default()),
+        }
+    }
+}

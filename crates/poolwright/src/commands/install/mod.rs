@@ -1,0 +1,139 @@
+//! `poolwright install` and `poolwright crds`. The manifests are the Helm chart's own templates.
+
+mod template;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use crate::terminal;
+
+macro_rules! chart {
+    ($file:literal) => {
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/poolwright/", $file))
+    };
+}
+
+const TEMPLATES: [&str; 6] = [
+    chart!("templates/access.yaml"),
+    chart!("templates/viewer.yaml"),
+    chart!("templates/priority.yaml"),
+    chart!("templates/operator.yaml"),
+    chart!("templates/reporter.yaml"),
+    chart!("templates/monitoring.yaml"),
+];
+
+#[derive(clap::Args)]
+pub struct Definitions {
+    /// Leave out NodeReadinessRule's CRD, where the upstream controller has installed it
+    #[arg(long)]
+    skip_readiness_crd: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The namespace to install in
+    #[arg(short, long, value_name = "NAME", default_value = "poolwright")]
+    namespace: String,
+    /// A file of the chart's values. Repeatable
+    #[arg(short = 'f', long, value_name = "FILE")]
+    values: Vec<PathBuf>,
+    /// One of them, like dryRun=true or image.tag=0.1.0. Repeatable
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Leave out the CRDs and the namespace, as `helm template` does
+    #[arg(long)]
+    skip_crds: bool,
+    #[command(flatten)]
+    definitions: Definitions,
+}
+
+impl Definitions {
+    fn documents(&self) -> Vec<Value> {
+        let mut all = objects::crd::definitions();
+        all.retain(|crd| !(self.skip_readiness_crd && crd["spec"]["names"]["kind"] == "NodeReadinessRule"));
+        all
+    }
+}
+
+pub fn crds(definitions: &Definitions) -> Result<()> {
+    terminal::print(&objects::crd::to_yaml(&definitions.documents())?)
+}
+
+/// Unlike Helm, it refuses a value that the chart does not have. An empty mapping takes any key.
+fn overlay(values: &mut Value, given: Value, path: &str) -> Result<()> {
+    match (values, given) {
+        (_, Value::Null) => {}
+        (Value::Object(known), Value::Object(given))
+            if !known.is_empty() && !["resources", "nodeSelector"].iter().any(|open| path.ends_with(open)) =>
+        {
+            for (key, value) in given {
+                let (path, keys) = (format!("{path}.{key}"), model::some_of(&Vec::from_iter(known.keys()), 20));
+                overlay(
+                    known
+                        .get_mut(&key)
+                        .with_context(|| format!("there is no value {}; there are: {keys}", &path[1..]))?,
+                    value,
+                    &path,
+                )?;
+            }
+        }
+        (known @ Value::Object(_), given @ Value::Object(_)) => merge(known, given),
+        (known, given) if std::mem::discriminant(known) == std::mem::discriminant(&given) => *known = given,
+        (known, _) => bail!("{} must be like {known}", path.get(1..).unwrap_or("the values")),
+    }
+    Ok(())
+}
+
+fn merge(known: &mut Value, given: Value) {
+    match (known, given) {
+        (Value::Object(known), Value::Object(given)) => {
+            given.into_iter().for_each(|(key, value)| merge(known.entry(key).or_insert(Value::Null), value))
+        }
+        (known, given) => *known = given,
+    }
+}
+
+fn values(arguments: &Arguments) -> Result<Value> {
+    let mut values = Value::Null;
+    objects::read_values("values.yaml", chart!("values.yaml").into())?
+        .into_iter()
+        .for_each(|defaults| values = defaults);
+    for path in &arguments.values {
+        for given in objects::read_values_from(path)? {
+            overlay(&mut values, given, "").with_context(|| path.display().to_string())?;
+        }
+    }
+    for setting in &arguments.set {
+        let (path, text) = setting.split_once('=').with_context(|| format!("write --set {setting}=VALUE"))?;
+        let is_text = path.split('.').fold(&values, |parent, key| &parent[key]).is_string();
+        let list = text
+            .strip_prefix('{')
+            .and_then(|rest| rest.strip_suffix('}'))
+            .map(|list| Value::from_iter(list.split(',')));
+        let value = list.or(text.parse().ok()).filter(|_| !is_text).unwrap_or(json!(text));
+        overlay(&mut values, path.rsplit('.').fold(value, |inner, key| json!({key: inner})), "")?;
+    }
+    Ok(values)
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let name = &arguments.namespace;
+    let is_name = name.len() <= 63 && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    ensure!(is_name && !name.is_empty(), "{name:?} is not the name of a namespace");
+    let scope = json!({"Release": {"Namespace": name}, "Values": values(arguments)?});
+    let mut manifests = String::new();
+    if !arguments.skip_crds {
+        // Deleting these manifests must not take a namespace that holds other things.
+        let own = (name == "poolwright")
+            .then(|| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+        manifests += &objects::crd::to_yaml(&[arguments.definitions.documents(), own.into_iter().collect()].concat())?;
+    }
+    for source in TEMPLATES {
+        manifests += &template::render(source, &scope, &|file| {
+            (file == "files/alerts.yaml").then_some(chart!("files/alerts.yaml"))
+        })?;
+    }
+    terminal::print(&manifests)
+}

@@ -1,0 +1,61 @@
+//! What is particular to Cluster API.
+
+use engine::{GroupCall, GroupRef};
+use model::{Provider, Time};
+use providers::{Providers, Settings};
+use serde_json::json;
+
+use super::{management_cluster::Management, *};
+use crate::command::documents;
+
+#[tokio::test]
+async fn an_imported_v1beta1_deployment_in_another_cluster_grows_from_zero_and_a_health_check_is_pointed_out() {
+    let (other, mut cluster) = (Cluster::start().await, Cluster::start().await);
+    let management = Management::start(&other, &cluster, "v1beta1").await;
+    let flag = format!("--clusterapi-kubeconfig={}", other.sandbox.kubeconfig().display());
+    let imported = documents(&cluster.command(&format!("import --from clusterapi --mode Manage {flag}")).await.stdout);
+    assert_eq!(
+        [&imported[0]["spec"]["providerGroup"], &imported[0]["spec"]["maxSize"]],
+        [&json!("default/p"), &json!(5)]
+    );
+    cluster.apply(imported).await;
+    cluster.start_operator(&[&flag]);
+    grows_from_zero_and_shrinks_by_name(&cluster).await;
+
+    let check = json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta1", "kind": "MachineHealthCheck", "metadata": {"name": "all"},
+        "spec": {"clusterName": "main", "selector": {"matchLabels": {"cluster.x-k8s.io/deployment-name": "p"}}},
+    });
+    other.send("POST", &format!("{}/machinehealthchecks", management.root), check).await.unwrap();
+    cluster.patch("nodepools/p", json!({"spec": {"autohealing": true}})).await;
+    assert!(cluster.condition("p", "Ready", "RivalController").await.contains("MachineHealthCheck all"));
+}
+
+#[tokio::test]
+async fn no_decrement_is_made_while_another_machine_could_be_its_victim() {
+    let cluster = Cluster::start().await;
+    let management = Management::start(&cluster, &cluster, "v1beta2").await;
+    let (deployment, first) =
+        (format!("{}/machinedeployments/p", management.root), format!("{}/machines/p-1", management.root));
+    cluster.patch(&deployment, json!({"spec": {"replicas": 2}})).await;
+    eventually("there are two", async || cluster.list(&format!("{}/machines", management.root)).await.len() == 2).await;
+    let providers = Providers::new(&Settings { cluster: Some(cluster.client.clone()), ..Settings::default() }).unwrap();
+    let delete = async || {
+        let call = GroupCall::DeleteMachine { machine: "p-2".into(), node: None, decided: Time(0) };
+        providers.call(&GroupRef::named(Provider::ClusterApi, "default/p"), call).await
+    };
+
+    let set = |name: &str| json!({"metadata": {"labels": {"cluster.x-k8s.io/set-name": name}}});
+    cluster.patch(&first, set("p-older")).await;
+    assert!(delete().await.unwrap_err().message.contains("rolling"));
+    cluster.patch(&first, set("p-abcde")).await;
+    cluster.annotate(&first, "cluster.x-k8s.io/delete-machine", Some("yes")).await;
+    assert!(delete().await.unwrap_err().message.contains("p-1 is marked"));
+    assert_eq!(cluster.get(&deployment).await["spec"]["replicas"], 2);
+
+    // As a crash between the mark and the decrement leaves it.
+    cluster.annotate(&first, "cluster.x-k8s.io/delete-machine", Some("poolwright")).await;
+    assert_eq!(delete().await.unwrap().unwrap().target, 1);
+    eventually("one is left", async || cluster.sandbox.statistics().machines["p"] == 1).await;
+    assert!(cluster.get(&first).await["metadata"]["deletionTimestamp"].is_null());
+}

@@ -1,0 +1,184 @@
+//! A server of Cluster Autoscaler's provider protocol, with the group `p`. It encodes by hand, sharing nothing with the
+//! client, and its template is a Node as the real API server serialises one.
+
+use std::sync::{Arc, Mutex};
+
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    http::{HeaderMap, Request, Uri},
+    response::IntoResponse,
+};
+use http_body::Frame;
+use model::{Group, MachineState};
+use providers::{GrpcSettings, Settings};
+use sandbox::Cloud;
+use serde_json::json;
+use tonic::{
+    Status,
+    transport::{Server, ServerTlsConfig, server::TcpIncoming},
+};
+
+use super::{
+    faults::{Fault, Faults},
+    *,
+};
+
+fn varint(number: u64) -> Vec<u8> {
+    if number < 128 { vec![number as u8] } else { [vec![number as u8 | 128], varint(number >> 7)].concat() }
+}
+
+fn number(tag: u64, value: u64) -> Vec<u8> {
+    [varint(tag << 3), varint(value)].concat()
+}
+
+fn bytes(tag: u64, value: impl AsRef<[u8]>) -> Vec<u8> {
+    [&varint(tag << 3 | 2), &varint(value.as_ref().len() as u64), value.as_ref()].concat()
+}
+
+/// The first field with the tag: its number, or its length and its bytes.
+fn field(mut message: &[u8], tag: u64) -> (u64, &[u8]) {
+    fn take(message: &mut &[u8]) -> u64 {
+        let (digits, rest) = message.split_at(message.iter().position(|byte| *byte < 128).unwrap() + 1);
+        *message = rest;
+        digits.iter().rev().fold(0, |number, byte| number << 7 | u64::from(byte & 127))
+    }
+    loop {
+        let (key, value) = (take(&mut message), take(&mut message));
+        let (content, rest) = message.split_at(if key & 7 == 2 { value as usize } else { 0 });
+        if key >> 3 == tag {
+            return (value, content);
+        }
+        message = rest;
+    }
+}
+
+struct State {
+    cloud: Cloud,
+    faults: Faults,
+    template: Vec<u8>,
+    /// As real servers do, it answers from what the last Refresh saw.
+    cached: Group,
+    deleted_names: Vec<String>,
+}
+
+pub struct GrpcServer {
+    pub address: String,
+    pub faults: Faults,
+    state: Arc<Mutex<State>>,
+}
+
+impl State {
+    fn answer(&mut self, method: &str, question: &[u8]) -> Result<Vec<u8>, Status> {
+        let machines = Machines(&self.cloud, "p");
+        let instance = |machine: &model::Machine| {
+            let state = match machine.state {
+                MachineState::Creating => 2,
+                MachineState::Deleting => 3,
+                _ => 1,
+            };
+            bytes(
+                1,
+                [bytes(1, format!("virtual://{}", machine.id)), bytes(2, [number(1, state), bytes(2, "")].concat())]
+                    .concat(),
+            )
+        };
+        match method {
+            "Refresh" => self.cached = machines.read(),
+            "NodeGroups" => return Ok(bytes(1, [bytes(1, "p"), number(3, 50)].concat())),
+            "NodeGroupTargetSize" => return Ok(number(1, self.cached.target.into())),
+            "NodeGroupNodes" if !self.faults.cuts_list() => {
+                return Ok(self.cached.machines.iter().flat_map(instance).collect());
+            }
+            "NodeGroupNodes" => {}
+            "NodeGroupTemplateNodeInfo" => return Ok(self.template.clone()),
+            "PricingNodePrice" => {
+                let [start, end] = [4, 5].map(|tag| field(field(question, tag).1, 1).0);
+                return Ok([&[1 << 3 | 1][..], &((end - start) as f64 / 3600.0 * 0.25).to_le_bytes()].concat());
+            }
+            "NodeGroupIncreaseSize" => drop(
+                machines
+                    .grow(field(question, 1).0 as u32)
+                    .map_err(|_| Status::unknown("InsufficientInstanceCapacity"))?,
+            ),
+            "NodeGroupDecreaseTargetSize" => return Err(Status::unknown("attempt to delete existing nodes")),
+            "NodeGroupDeleteNodes" => {
+                let [id, name] =
+                    [1, 2].map(|tag| String::from_utf8(field(field(question, 1).1, tag).1.into()).unwrap());
+                machines.delete(id.trim_start_matches("virtual://"));
+                self.deleted_names.push(name);
+            }
+            _ => return Err(Status::unimplemented(method)),
+        }
+        Ok(Vec::new())
+    }
+}
+
+async fn template(cluster: &Cluster) -> Vec<u8> {
+    let size = json!({"cpu": "4", "memory": "16Gi", "pods": "110"});
+    let node = json!({
+        "metadata": {"name": "template-1", "labels": {"kubernetes.io/hostname": "template-1", "topology.kubernetes.io/zone": "fr-par-1"}},
+        "spec": {"taints": [{"key": "spot", "effect": "PreferNoSchedule"}]},
+        "status": {"capacity": size, "allocatable": size},
+    });
+    let request = Request::post("/api/v1/nodes?dryRun=All").header("accept", "application/vnd.kubernetes.protobuf");
+    let request =
+        request.header("content-type", "application/json").body(node.to_string().into_bytes().into()).unwrap();
+    let wrapped = cluster.client.send(request).await.unwrap().into_body().collect_bytes().await.unwrap();
+    field(&wrapped[4..], 2).1.into()
+}
+
+impl GrpcServer {
+    /// Up to Cluster Autoscaler 1.34 the template has tag 1, and from 1.35 tag 2.
+    pub async fn serve(cluster: &Cluster, template_tag: u64, tls: Option<ServerTlsConfig>) -> Self {
+        let (cloud, faults) = (cluster.sandbox.cloud(), Faults::default());
+        Machines(&cloud, "p").configure(group_spec());
+        let template = bytes(template_tag, template(cluster).await);
+        let state =
+            State { cloud, faults: faults.clone(), template, cached: Group::default(), deleted_names: Vec::new() };
+        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let server =
+            Self { address: incoming.local_addr().unwrap().to_string(), faults, state: Arc::new(Mutex::new(state)) };
+        let (state, faults) = (server.state.clone(), server.faults.clone());
+        let handler = async move |uri: Uri, body: Bytes| {
+            let method = uri
+                .path()
+                .trim_start_matches("/clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider/")
+                .to_string();
+            let is_change = method.contains("crease") || method.contains("Delete");
+            let answer = faults.on(is_change, async move { state.lock().unwrap().answer(&method, &body[5..]) }).await;
+            let refusal = |fault| {
+                if fault == Fault::RateLimit {
+                    Status::unknown("Throttling: Rate exceeded")
+                } else {
+                    Status::unavailable("reset")
+                }
+            };
+            let message = match answer.map_err(refusal).flatten() {
+                Ok(message) => [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat(),
+                Err(status) => return status.into_http::<Body>(),
+            };
+            let fine = HeaderMap::from_iter([("grpc-status".parse().unwrap(), "0".parse().unwrap())]);
+            let frames = [Frame::data(Bytes::from(message)), Frame::trailers(fine)].map(Ok::<_, Status>);
+            (
+                [("content-type", "application/grpc")],
+                Body::new(http_body_util::StreamBody::new(futures::stream::iter(frames))),
+            )
+                .into_response()
+        };
+        let mut builder = tls.into_iter().fold(Server::builder(), |builder, tls| builder.tls_config(tls).unwrap());
+        tokio::spawn(builder.add_routes(Router::new().fallback(handler).into()).serve_with_incoming(incoming));
+        server
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings {
+            grpc: Some(GrpcSettings { address: self.address.clone(), ..GrpcSettings::default() }),
+            ..Settings::default()
+        }
+    }
+
+    pub fn deleted_names(&self) -> Vec<String> {
+        self.state.lock().unwrap().deleted_names.clone()
+    }
+}

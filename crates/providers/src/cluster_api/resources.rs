@@ -1,0 +1,122 @@
+//! Reading MachineDeployments and Machines, in v1beta2 and v1beta1 alike.
+
+use std::collections::BTreeMap;
+
+use kube::{ResourceExt, api::DynamicObject};
+use model::{
+    Contender, Labels, Machine, MachineState, Make, Offer, Quantity, Resources, Selector, Symbol, Taint, Time,
+    well_known,
+};
+use serde_json::Value;
+
+use crate::creation_failure;
+
+const HINT: &str = "capacity.cluster-autoscaler.kubernetes.io/";
+
+fn text<'o>(object: &'o DynamicObject, pointer: &str) -> Option<&'o str> {
+    object.data.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
+}
+
+pub(super) fn is_deleting(machine: &DynamicObject) -> bool {
+    machine.metadata.deletion_timestamp.is_some()
+}
+
+pub(super) fn machine(object: &DynamicObject) -> Machine {
+    let problem = text(object, "/status/failureMessage").or(text(object, "/status/deprecated/v1beta1/failureMessage"));
+    let state = match (text(object, "/status/nodeRef/name"), problem) {
+        _ if is_deleting(object) => MachineState::Deleting,
+        (Some(_), _) => MachineState::Running,
+        (None, Some(problem)) => MachineState::Failed(creation_failure(problem)),
+        _ if text(object, "/status/phase") == Some("Failed") => {
+            MachineState::Failed(creation_failure("the Machine has failed"))
+        }
+        _ => MachineState::Creating,
+    };
+    let created = object.creation_timestamp().map_or(Time::default(), |time| Time(time.0.as_millisecond()));
+    let make = Make { version: text(object, "/spec/version").map(Symbol::from), ..Make::default() };
+    Machine {
+        make,
+        ..Machine::new(&object.name_any(), text(object, "/spec/providerID").unwrap_or_default(), state, created)
+    }
+}
+
+fn template_labels(deployment: &DynamicObject) -> Labels {
+    serde_json::from_value(deployment.data["spec"]["template"]["metadata"]["labels"].clone()).unwrap_or_default()
+}
+
+/// The scale-from-zero annotations, over the status of the infrastructure's template.
+pub(super) fn offer(deployment: &DynamicObject, infrastructure: &Value) -> Option<Offer> {
+    let hint = |name: &str| deployment.annotations().get(&format!("{HINT}{name}")).map(String::as_str);
+    let mut amounts: BTreeMap<Symbol, Quantity> =
+        serde_json::from_value(infrastructure["capacity"].clone()).unwrap_or_default();
+    let names = [("cpu", "cpu"), ("memory", "memory"), ("ephemeral-disk", "ephemeral-storage"), ("maxPods", "pods")];
+    for (key, resource) in names.into_iter().chain([("gpu-count", hint("gpu-type").unwrap_or(well_known::GPU))]) {
+        amounts.extend(hint(key).and_then(|amount| Some((resource.into(), amount.trim().parse().ok()?))));
+    }
+    let capacity = Resources::from(amounts);
+
+    // Cluster API copies only these of a Machine's labels to its node.
+    let mut labels = template_labels(deployment);
+    labels.retain(|key, _| {
+        let domain = key.split('/').next().unwrap_or_default();
+        domain == "node-role.kubernetes.io"
+            || domain.ends_with("node-restriction.kubernetes.io")
+            || domain.ends_with("node.cluster.x-k8s.io")
+    });
+    let system = [(well_known::ARCH, "architecture"), (well_known::OS, "operatingSystem")];
+    let system = system.into_iter().filter_map(|(key, field)| Some((key, infrastructure["nodeInfo"][field].as_str()?)));
+    let hinted =
+        hint("labels").into_iter().flat_map(|list| list.split(',')).filter_map(|pair| pair.trim().split_once('='));
+    system.chain(hinted).for_each(|(key, value)| labels.insert(key, value));
+
+    let mut taints: Vec<Taint> =
+        hint("taints").into_iter().flat_map(|list| list.split(',')).filter_map(|taint| taint.parse().ok()).collect();
+    let declared = deployment.data["spec"]["template"]["spec"]["taints"].as_array().into_iter().flatten();
+    for taint in declared
+        .filter(|taint| taint["propagation"] != "OnInitialization")
+        .filter_map(|taint| serde_json::from_value::<Taint>(taint.clone()).ok())
+    {
+        taints.extend((!taints.iter().any(|known| known.is(&taint))).then_some(taint));
+    }
+    let allocatable = Resources { pods: capacity.pods, storage: capacity.storage / 5 * 4, ..Resources::default() };
+    Some(Offer { capacity, allocatable, labels, taints, ..Offer::default() }).filter(|offer| *offer != Offer::default())
+}
+
+pub(super) fn bounds(deployment: &DynamicObject) -> Option<(u32, u32)> {
+    let bound = |end: &str| {
+        deployment
+            .annotations()
+            .get(&format!("cluster.x-k8s.io/cluster-api-autoscaler-node-group-{end}-size"))?
+            .parse()
+            .ok()
+    };
+    bound("min").zip(bound("max"))
+}
+
+pub(super) fn contenders(deployment: &DynamicObject, health_checks: &[DynamicObject]) -> Vec<Contender> {
+    let mut labels = template_labels(deployment);
+    labels.insert(super::DEPLOYMENT_LABEL, deployment.name_any());
+    labels.insert(super::CLUSTER_LABEL, text(deployment, "/spec/clusterName").unwrap_or_default());
+    let selects = |check: &&DynamicObject| {
+        let selector: Option<Selector> = objects::label_selector(&check.data["spec"]["selector"]);
+        text(check, "/spec/clusterName") == text(deployment, "/spec/clusterName")
+            && !check.annotations().contains_key(super::PAUSED)
+            && selector.is_some_and(|selector| selector.matches(&labels))
+    };
+    let healers = health_checks.iter().filter(selects).map(|check| Contender {
+        only_heals: true,
+        message: format!(
+            "the MachineHealthCheck {} repairs its machines too; delete that, or turn autohealing off",
+            check.name_any()
+        ),
+    });
+    let sets_replicas = deployment.managed_fields().iter().any(|entry| {
+        let owned = entry.fields_v1.as_ref().and_then(|fields| fields.0.pointer("/f:spec/f:replicas"));
+        entry.manager.as_deref() == Some("capi-topology") && owned.is_some()
+    });
+    let topology = sets_replicas.then(|| Contender {
+        only_heals: false,
+        message: "its Cluster's topology sets its replicas; remove them there".into(),
+    });
+    topology.into_iter().chain(healers).collect()
+}

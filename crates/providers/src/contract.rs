@@ -1,0 +1,128 @@
+//! What a provider implements, and the checks that make every change safe to repeat whichever it is.
+
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+
+use engine::{GroupCall, GroupRef};
+use model::{Group, GroupSpec, Machine, ProviderError, ProviderFault, Symbol, Time};
+
+use crate::{Outcome, lock, refused, try_again};
+
+/// It ends up in statuses and events.
+const LONGEST_MESSAGE: usize = 600;
+
+/// A change is called only just after a fresh read has shown that it is still to be made.
+pub(crate) trait Provider {
+    /// `None` only if `configure` could create the group. Unless `fresh`, the answer may come from a short-lived cache,
+    /// but never from before the last fresh read. A list that may be partial is an error.
+    async fn read(&self, group: &GroupRef, fresh: bool) -> Outcome<Option<Group>>;
+
+    async fn configure(&self, _: &GroupRef, _: &GroupSpec) -> Outcome {
+        Ok(())
+    }
+
+    /// Downwards, `to` is at least the number of machines that exist.
+    async fn resize(&self, group: &GroupRef, from: u32, to: u32, decided: Time) -> Outcome;
+
+    /// Also lowers the target by one.
+    async fn delete(&self, group: &GroupRef, machine: &Machine, node: Option<&Symbol>, decided: Time) -> Outcome;
+
+    async fn reboot(&self, _: &GroupRef, _: &Machine, _token: &str) -> Outcome {
+        Err(refused("this provider cannot reboot a machine"))
+    }
+
+    async fn groups(&self) -> Outcome<Vec<Symbol>>;
+}
+
+/// What real clouds have no place for. Losing it costs one more `configure`, or at worst a second reboot.
+#[derive(Default)]
+struct Memory {
+    /// The revision that was configured, and what could not be met of it then.
+    configured: Option<(String, Option<String>)>,
+    reboots: BTreeMap<Symbol, String>,
+}
+
+pub(crate) struct Guarded<P> {
+    pub provider: P,
+    deadline: Duration,
+    memory: Mutex<BTreeMap<Symbol, Memory>>,
+}
+
+impl<P> Guarded<P> {
+    pub fn new(provider: P, deadline: Duration) -> Self {
+        Self { provider, deadline, memory: Mutex::default() }
+    }
+
+    pub async fn in_time<T>(&self, call: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+        let late =
+            || try_again(format!("the provider did not answer within {}", model::format_duration(self.deadline)));
+        tokio::time::timeout(self.deadline, call).await.map_err(|_| late())?.map_err(
+            |ProviderError { fault, message }| {
+                ProviderError::new(fault, &message[..message.floor_char_boundary(LONGEST_MESSAGE)])
+            },
+        )
+    }
+
+    fn remember<T>(&self, group: &GroupRef, with: impl FnOnce(&mut Memory) -> T) -> T {
+        with(lock(&self.memory).entry(group.name.clone()).or_default())
+    }
+}
+
+impl Memory {
+    fn complete(&mut self, mut group: Group) -> Group {
+        if let Some((revision, _)) = self.configured.as_ref().filter(|(_, unmet)| *unmet == group.unmet) {
+            group.revision.clone_from(revision);
+        }
+        self.reboots.retain(|id, _| group.machines.iter().any(|machine| machine.id == *id));
+        for machine in &mut group.machines {
+            machine.last_reboot = machine.last_reboot.take().or_else(|| self.reboots.get(&machine.id).cloned());
+        }
+        group
+    }
+}
+
+impl<P: Provider> Guarded<P> {
+    pub async fn groups(&self) -> Outcome<Vec<Symbol>> {
+        self.in_time(self.provider.groups()).await
+    }
+
+    async fn read(&self, group: &GroupRef, fresh: bool) -> Outcome<Option<Group>> {
+        let found = self.in_time(self.provider.read(group, fresh)).await?;
+        Ok(self.remember(group, |memory| found.map(|found| memory.complete(found))))
+    }
+
+    pub async fn call(&self, group: &GroupRef, call: GroupCall) -> Outcome<Option<Group>> {
+        let before = self.read(group, call != GroupCall::Read).await?;
+        let live = |id: &Symbol| before.as_ref()?.live_machines().find(|machine| machine.id == *id);
+        match (&call, &before) {
+            (GroupCall::Read, _) => return Ok(before),
+            (GroupCall::Configure(spec), _) => {
+                self.in_time(self.provider.configure(group, spec)).await?;
+                let after = self.read(group, true).await?.ok_or(try_again("the new group is not listed yet"))?;
+                self.remember(group, |memory| memory.configured = Some((spec.revision.clone(), after.unmet.clone())));
+                return Ok(Some(Group { revision: spec.revision.clone(), ..after }));
+            }
+            (&GroupCall::Resize { from, to, decided }, Some(found)) if found.target == from && to != from => {
+                if to < from && (to as usize) < found.live_machines().count() {
+                    return Ok(before);
+                }
+                self.in_time(self.provider.resize(group, from, to, decided)).await?;
+            }
+            (GroupCall::Resize { .. }, _) => return Ok(before),
+            (GroupCall::DeleteMachine { machine, node, decided }, _) => {
+                let Some(machine) = live(machine) else { return Ok(before) };
+                match self.in_time(self.provider.delete(group, machine, node.as_ref(), *decided)).await {
+                    Err(error) if error.fault != ProviderFault::Gone => return Err(error),
+                    _ => {}
+                }
+            }
+            (GroupCall::Reboot { machine, token }, _) => {
+                let due = live(machine).filter(|machine| machine.last_reboot.as_ref() != Some(token));
+                let Some(machine) = due else { return Ok(before) };
+                self.in_time(self.provider.reboot(group, machine, token)).await?;
+                self.remember(group, |memory| memory.reboots.insert(machine.id.clone(), token.clone()));
+            }
+        }
+        // The change is made, so whatever fails now is no refusal of it.
+        self.read(group, true).await.map_err(|error| try_again(error.message))
+    }
+}

@@ -1,0 +1,113 @@
+//! Unary calls to the provider's server, in plaintext or with TLS.
+
+use std::{error::Error, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use model::{ProviderError, ProviderFault};
+use tonic::{
+    Code, Status,
+    client::Grpc,
+    transport::{Certificate, Channel, ClientTlsConfig, Identity},
+};
+
+const SERVICE: &str = "/clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider";
+const LARGEST_ANSWER: usize = 64 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct GrpcSettings {
+    /// `host:port`.
+    pub address: String,
+    /// PEM files. Without an authority the connection is plaintext.
+    pub authority: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+impl GrpcSettings {
+    /// Whether calls would cross a network unprotected.
+    pub fn is_exposed(&self) -> bool {
+        let host = self.address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
+        self.authority.is_none()
+            && host != "localhost"
+            && !host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    }
+
+    fn channel(&self, deadline: Duration) -> Result<Channel> {
+        let address = &self.address;
+        let is_whole = address
+            .rsplit_once(':')
+            .is_some_and(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok());
+        ensure!(is_whole, "{address:?} is no host and port; write it like provider.kube-system.svc:8086");
+        let scheme = if self.authority.is_some() { "https" } else { "http" };
+        let mut endpoint = Channel::from_shared(format!("{scheme}://{address}"))?.connect_timeout(deadline);
+        endpoint = endpoint.http2_keep_alive_interval(Duration::from_mins(5)).keep_alive_timeout(deadline);
+        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        if let Some(authority) = &self.authority {
+            let authority = read(authority)?;
+            ensure!(
+                String::from_utf8_lossy(&authority).contains("BEGIN CERTIFICATE"),
+                "the gRPC authority holds no PEM certificate"
+            );
+            let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority));
+            if let Some((certificate, key)) = self.certificate.as_ref().zip(self.key.as_ref()) {
+                tls = tls.identity(Identity::from_pem(read(certificate)?, read(key)?));
+            }
+            endpoint = endpoint.tls_config(tls).context("cannot use the gRPC certificates")?;
+        }
+        Ok(endpoint.connect_lazy())
+    }
+}
+
+pub(super) struct Connection {
+    settings: GrpcSettings,
+    deadline: Duration,
+    channel: std::sync::Mutex<Channel>,
+}
+
+impl Connection {
+    pub fn new(settings: &GrpcSettings, deadline: Duration) -> Result<Self> {
+        Ok(Self { settings: settings.clone(), deadline, channel: settings.channel(deadline)?.into() })
+    }
+
+    pub async fn call<Q, A>(&self, method: &str, question: Q) -> Result<A, Status>
+    where
+        Q: prost::Message + 'static,
+        A: prost::Message + Default + 'static,
+    {
+        let mut grpc = Grpc::new(crate::lock(&self.channel).clone()).max_decoding_message_size(LARGEST_ANSWER);
+        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+        let path = format!("{SERVICE}/{method}").try_into().map_err(|_| Status::internal("no such method"))?;
+        let mut request = tonic::Request::new(question);
+        request.set_timeout(self.deadline);
+        let answer = grpc.unary(request, path, tonic_prost::ProstCodec::default()).await;
+        // The files are read again for the next connection, so that renewed certificates are used.
+        if answer.as_ref().is_err_and(|status| status.source().is_some())
+            && let Ok(channel) = self.settings.channel(self.deadline)
+        {
+            *crate::lock(&self.channel) = channel;
+        }
+        answer.map(tonic::Response::into_inner)
+    }
+}
+
+/// Whether the server may still carry the call out.
+pub(super) fn is_unanswered(status: &Status) -> bool {
+    status.source().is_some()
+        || matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled | Code::Internal)
+}
+
+/// Servers pass on their cloud's errors as Unknown, with only the words to go by.
+pub(super) fn failure(status: &Status, otherwise: ProviderFault) -> ProviderError {
+    let fault = match status.code() {
+        _ if is_unanswered(status) => ProviderFault::Retry,
+        Code::NotFound => ProviderFault::Gone,
+        Code::ResourceExhausted | Code::Aborted => crate::fault_in(status.message()).unwrap_or(ProviderFault::Retry),
+        Code::Unknown => crate::fault_in(status.message()).unwrap_or(otherwise),
+        _ => ProviderFault::Misconfigured,
+    };
+    let cause = std::iter::successors(status.source(), |error| (*error).source()).last();
+    ProviderError::new(
+        fault,
+        cause.map_or(status.message().into(), |cause| format!("the gRPC provider did not answer: {cause}")),
+    )
+}

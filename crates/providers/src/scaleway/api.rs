@@ -1,0 +1,129 @@
+//! Requests to Scaleway: paging, rate limits, and its errors.
+
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+
+use model::{ProviderError, ProviderFault};
+use reqwest::{Method, StatusCode, header::HeaderValue};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::credentials::Credentials;
+use crate::{Outcome, lock, refused, try_again};
+
+const PAGE: usize = 100;
+/// Far above the 500 nodes that a cluster can have.
+const MOST_PAGES: usize = 100;
+const DEFAULT_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_mins(2);
+
+pub(super) struct Api {
+    client: reqwest::Client,
+    url: String,
+    key: String,
+    /// After a 429, no request of any group goes out before this.
+    quiet_until: Mutex<Instant>,
+}
+
+fn failure(status: StatusCode, body: &Value) -> ProviderError {
+    let (kind, message) = (body["type"].as_str().unwrap_or_default(), body["message"].as_str().unwrap_or_default());
+    let fault = match kind {
+        "out_of_stock" => ProviderFault::OutOfStock,
+        "quotas_exceeded" => ProviderFault::Quota,
+        "not_found" => ProviderFault::Gone,
+        "transient_state" => ProviderFault::Retry,
+        _ if status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT => ProviderFault::Retry,
+        _ => crate::fault_in(message).unwrap_or(ProviderFault::Misconfigured),
+    };
+    let details = body["details"].as_array().into_iter().flatten().chain([body]).flat_map(|detail| {
+        ["argument_name", "resource", "action", "reason", "help_message"].map(|field| detail[field].as_str())
+    });
+    let parts: Vec<&str> =
+        [Some(message)].into_iter().chain(details).flatten().filter(|part| !part.is_empty()).collect();
+    ProviderError::new(fault, format!("Scaleway answered {}: {}", status.as_u16(), parts.join(", ")))
+}
+
+pub(super) fn read<T: DeserializeOwned>(value: Value) -> Outcome<T> {
+    serde_json::from_value(value).map_err(|_| try_again("Scaleway's answer is not as expected"))
+}
+
+impl Api {
+    pub fn new(Credentials { secret_key, url, .. }: Credentials) -> Outcome<Self> {
+        let parsed = reqwest::Url::parse(&url).map_err(|_| refused("SCW_API_URL is no URL"))?;
+        let is_local = parsed.host_str().is_some_and(|host| ["localhost", "127.0.0.1", "[::1]"].contains(&host));
+        if parsed.scheme() != "https" && !is_local {
+            return Err(refused("SCW_API_URL must be https, since the key is sent to it"));
+        }
+        let mut token = HeaderValue::from_str(&secret_key)
+            .map_err(|_| refused("the Scaleway key has a character that no key has"))?;
+        token.set_sensitive(true);
+        let client = crate::http_client()
+            .default_headers([(http::HeaderName::from_static("x-auth-token"), token)].into_iter().collect())
+            .user_agent(concat!("poolwright/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none());
+        let client = if is_local { client.no_proxy().tls_certs_only([]) } else { client };
+        let client = client.build().map_err(|error| refused(error.to_string()))?;
+        Ok(Self { client, url, key: secret_key, quiet_until: Instant::now().into() })
+    }
+
+    pub async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Outcome<Value> {
+        let silent = |error: reqwest::Error| {
+            try_again(format!("Scaleway did not answer: {}", anyhow::Error::from(error.without_url()).root_cause()))
+        };
+        let is_read = method == Method::GET;
+        loop {
+            let quiet_until = *lock(&self.quiet_until);
+            // A change rests on the read just before it, so it is decided again rather than sent late.
+            if !is_read && quiet_until > Instant::now() {
+                return Err(try_again("Scaleway's rate limit is reached"));
+            }
+            tokio::time::sleep_until(quiet_until).await;
+            let request = self.client.request(method.clone(), format!("{}{path}", self.url));
+            let answer =
+                body.into_iter().fold(request, |request, body| request.json(body)).send().await.map_err(silent)?;
+            let header = |name: &str| answer.headers().get(name)?.to_str().ok()?.parse::<u64>().ok();
+            let (status, total) = (answer.status(), header("x-total-count"));
+            if status == StatusCode::TOO_MANY_REQUESTS {
+                let pause = header("retry-after").map_or(DEFAULT_PAUSE, |seconds| Duration::from_secs(seconds.max(1)));
+                *lock(&self.quiet_until) = Instant::now() + pause.min(LONGEST_PAUSE);
+                continue;
+            }
+            let text = answer.text().await.map_err(silent)?;
+            if !status.is_success() {
+                return Err(failure(status, &text.replace(&self.key, "(the key)").parse().unwrap_or_default()));
+            }
+            let mut body: serde_json::Map<_, _> = read(text.parse().unwrap_or_default())?;
+            body.extend(total.map(|total| ("total_count".into(), total.into())));
+            return Ok(body.into());
+        }
+    }
+
+    pub async fn get(&self, path: &str) -> Outcome<Value> {
+        self.send(Method::GET, path, None).await
+    }
+
+    /// Every item, by ID or name. `path` ends in the name of the parameter for the size of a page.
+    pub async fn list(&self, path: &str, field: &str) -> Outcome<BTreeMap<String, Value>> {
+        let (mut items, mut total) = (BTreeMap::new(), None);
+        for number in 1..=MOST_PAGES {
+            let (mut page, before) = (self.get(&format!("{path}={PAGE}&page={number}")).await?, items.len());
+            match page[field].take() {
+                Value::Array(list) => {
+                    items.extend(list.into_iter().map(|item| (item["id"].as_str().unwrap_or_default().into(), item)))
+                }
+                Value::Object(named) => items.extend(named),
+                _ => {}
+            }
+            let counted = page["total_count"].as_u64();
+            // A deletion between two pages moves an item onto the page that was read already.
+            if *total.get_or_insert(counted) != counted {
+                break;
+            } else if counted == Some(items.len() as u64) {
+                return Ok(items);
+            } else if items.len() == before {
+                break;
+            }
+        }
+        Err(try_again(format!("Scaleway's list of {field} is incomplete")))
+    }
+}

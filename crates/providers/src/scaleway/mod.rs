@@ -1,0 +1,360 @@
+//! Kapsule pools. A group is the pool of its name and those made since to replace it, of which one is current.
+
+mod api;
+mod catalogue;
+mod credentials;
+mod pools;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use credentials::ScalewaySettings;
+use engine::GroupRef;
+use k8s_openapi::api::core::v1::Node as ClusterNode;
+use kube::{ResourceExt, api::ListParams};
+use model::{Ability, Group, GroupSpec, Machine, MachineState, Symbol, Time, well_known};
+use objects::kapsule::{CLUSTER_LABEL, Pool};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{
+    sync::{Mutex, OnceCell},
+    time::Instant,
+};
+
+use self::{
+    api::Api,
+    catalogue::Catalogue,
+    pools::{UserData, Wanted},
+};
+use crate::{Outcome, Settings, contract::Provider, creation_failure, lock, refused, try_again};
+
+/// All groups share one listing of the cluster.
+const LISTING_LASTS: Duration = Duration::from_secs(3);
+/// How many nodes that are not ready get a look at their server's power.
+const POWER_CHECKS: usize = 5;
+
+#[derive(Deserialize)]
+struct Node {
+    id: String,
+    pool_id: String,
+    status: String,
+    provider_id: Option<String>,
+    error_message: Option<String>,
+    created_at: Time,
+}
+
+struct Listing {
+    at: Instant,
+    cluster: Value,
+    /// Oldest first, each also as it was sent.
+    pools: Vec<(Pool, Value)>,
+    nodes: Vec<Node>,
+    /// The IDs of nodes whose server is switched off.
+    stopped: Vec<String>,
+}
+
+struct Place {
+    /// The path of the region.
+    root: String,
+    cluster: String,
+}
+
+pub(crate) struct Scaleway {
+    api: Api,
+    catalogue: Catalogue,
+    given: (Option<String>, Option<String>),
+    cluster: Option<kube::Client>,
+    place: OnceCell<Place>,
+    listing: Mutex<Option<Arc<Listing>>>,
+    /// By pool. It cannot change.
+    user_data: std::sync::Mutex<BTreeMap<String, UserData>>,
+}
+
+/// A group's pools, judged against what its NodePool asks.
+struct Family<'l> {
+    wanted: Wanted<'l>,
+    /// Each with how it falls short of the options.
+    pools: Vec<(&'l Pool, &'l Value, Option<String>)>,
+    /// The one that grows.
+    current: usize,
+    is_met: bool,
+}
+
+impl Node {
+    fn state(&self, listing: &Listing) -> MachineState {
+        let problem = self.error_message.as_deref().filter(|message| !message.is_empty());
+        match self.status.as_str() {
+            "creating" | "starting" | "registering" => MachineState::Creating,
+            "creation_error" => {
+                MachineState::Failed(creation_failure(problem.unwrap_or("Kapsule could not create the node")))
+            }
+            "deleting" => MachineState::Deleting,
+            _ if listing.stopped.contains(&self.id) => MachineState::Stopped,
+            _ => MachineState::Running,
+        }
+    }
+}
+
+/// It becomes part of a URL.
+fn plain(text: &str) -> Outcome<&str> {
+    let is_plain =
+        text.starts_with(char::is_alphanumeric) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if is_plain { Ok(text) } else { Err(refused(format!("{text:?} is not one of Scaleway's names or IDs"))) }
+}
+
+impl Scaleway {
+    pub fn new(settings: &Settings) -> Outcome<Self> {
+        let credentials = settings.scaleway.credentials()?;
+        Ok(Self {
+            given: (credentials.region.clone(), settings.scaleway.cluster_id.clone()),
+            api: Api::new(credentials)?,
+            catalogue: Catalogue::default(),
+            cluster: settings.cluster.clone(),
+            place: OnceCell::new(),
+            listing: Mutex::default(),
+            user_data: Default::default(),
+        })
+    }
+
+    /// The nodes know best which cluster they are in: acting on another would delete strangers' machines.
+    async fn locate(&self) -> Outcome<Place> {
+        let mut labels = BTreeMap::new();
+        if let Some(cluster) = self.cluster.clone() {
+            let one = ListParams::default().labels(CLUSTER_LABEL).limit(1);
+            let found = kube::Api::<ClusterNode>::all(cluster).list_metadata(&one).await;
+            let found = found.map_err(|error| try_again(format!("cannot list nodes: {error}")))?;
+            labels.extend(found.iter().flat_map(|node| node.labels().clone()));
+        }
+        let ((region, given), labelled) = (self.given.clone(), labels.remove(CLUSTER_LABEL));
+        // Terraform writes an ID as region/ID.
+        let (region, given) = match given.as_ref().and_then(|id| id.split_once('/')) {
+            Some((region, id)) => (Some(region.into()), Some(id.into())),
+            None => (region, given),
+        };
+        if let Some((given, labelled)) =
+            given.as_ref().zip(labelled.as_ref()).filter(|(given, labelled)| given != labelled)
+        {
+            return Err(refused(format!("the nodes are those of Kapsule cluster {labelled}, not of {given}")));
+        }
+        let id = labelled
+            .or(given)
+            .ok_or(refused("no node says which Kapsule cluster this is; give --scaleway-cluster-id"))?;
+        let region = labels.remove(well_known::REGION).or(region).ok_or(refused("set SCW_DEFAULT_REGION"))?;
+        let root = format!("/k8s/v1/regions/{}", plain(&region)?);
+        Ok(Place { cluster: format!("{root}/clusters/{}", plain(&id)?), root })
+    }
+
+    async fn place(&self) -> Outcome<&Place> {
+        self.place.get_or_try_init(|| self.locate()).await
+    }
+
+    async fn path(&self, collection: &str, id: &str, end: &str) -> Outcome<String> {
+        Ok(format!("{}/{collection}/{}{end}", self.place().await?.root, plain(id)?))
+    }
+
+    async fn is_switched_off(&self, node: &Node) -> Option<()> {
+        let (zone, server) = node.provider_id.as_ref()?.strip_prefix("scaleway://instance/")?.split_once('/')?;
+        let found =
+            self.api.get(&format!("/instance/v1/zones/{}/servers/{}", plain(zone).ok()?, plain(server).ok()?)).await;
+        matches!(found.ok()?["server"]["state"].as_str()?, "stopped" | "stopped in place").then_some(())
+    }
+
+    async fn listing(&self, fresh: bool) -> Outcome<Arc<Listing>> {
+        let mut cached = self.listing.lock().await;
+        if let Some(listing) = cached.take().filter(|listing| !fresh && listing.at.elapsed() < LISTING_LASTS) {
+            return Ok(cached.insert(listing).clone());
+        }
+        let path = &self.place().await?.cluster;
+        let list = async |field: &str| {
+            self.api.list(&format!("{path}/{field}?order_by=created_at_asc&page_size"), field).await
+        };
+        let (cluster, pools, nodes) = futures::try_join!(self.api.get(path), list("pools"), list("nodes"))?;
+        let mut pools: Vec<(Pool, Value)> =
+            pools.into_values().map(|pool| Ok((api::read(pool.clone())?, pool))).collect::<Outcome<_>>()?;
+        let mut nodes: Vec<Node> = nodes.into_values().map(api::read).collect::<Outcome<_>>()?;
+        pools.retain(|(pool, _)| pool.status != "deleted");
+        pools.sort_by_key(|(pool, _)| pool.created_at);
+        nodes.retain(|node| node.status != "deleted");
+        nodes.sort_by_key(|node| node.created_at);
+        let mut stopped = Vec::new();
+        for node in nodes.iter().filter(|node| node.status == "not_ready").take(POWER_CHECKS) {
+            stopped.extend(self.is_switched_off(node).await.map(|()| node.id.clone()));
+        }
+        Ok(cached.insert(Arc::new(Listing { at: Instant::now(), cluster, pools, nodes, stopped })).clone())
+    }
+
+    async fn user_data(&self, pool: &Pool) -> Outcome<UserData> {
+        if let Some(known) = lock(&self.user_data).get(&pool.id) {
+            return Ok(known.clone());
+        }
+        let (path, mut all) = (self.path("pools", &pool.id, "/user-data").await?, UserData::new());
+        for entry in self.api.get(&path).await?["user_data"].as_array().into_iter().flatten() {
+            let key = plain(entry["key"].as_str().unwrap_or_default())?;
+            all.insert(key.into(), api::read(self.api.get(&format!("{path}/{key}")).await?["content"].take())?);
+        }
+        lock(&self.user_data).insert(pool.id.clone(), all.clone());
+        Ok(all)
+    }
+
+    async fn family<'l>(&self, group: &'l GroupRef, listing: &'l Listing) -> Outcome<Family<'l>> {
+        let wanted = Wanted {
+            group,
+            options: serde_json::from_str(&group.options).map_err(|_| refused("the providerOptions are not valid"))?,
+        };
+        let (mut pools, mut suitable, name) = (Vec::new(), None, wanted.successor_name());
+        for (pool, stored) in listing.pools.iter().filter(|(pool, _)| pool.group() == group.name.as_str()) {
+            let user_data = if wanted.options.user_data.is_some() { Some(self.user_data(pool).await?) } else { None };
+            // One that was made for this very wish is never made again, however Kapsule has read it.
+            if pool.status != "deleting" && (pool.name == name || wanted.is_met_by(pool, user_data.as_ref())) {
+                suitable = Some(pools.len());
+            }
+            pools.push((pool, stored, wanted.difference(pool, user_data.as_ref()).filter(|_| pool.name != name)));
+        }
+        Ok(Family {
+            wanted,
+            current: suitable.unwrap_or(pools.len().saturating_sub(1)),
+            is_met: suitable.is_some(),
+            pools,
+        })
+    }
+
+    /// The cluster and its pools, as the API sends them.
+    pub async fn export(&self) -> Outcome<Vec<Value>> {
+        let listing = self.listing(true).await?;
+        Ok([&listing.cluster].into_iter().chain(listing.pools.iter().map(|(_, stored)| stored)).cloned().collect())
+    }
+}
+
+impl Family<'_> {
+    fn unmet(&self, listing: &Listing) -> Option<String> {
+        self.wanted.obstacle(listing.cluster["version"].as_str().unwrap_or_default()).filter(|_| !self.is_met)
+    }
+}
+
+impl Listing {
+    fn nodes_of<'l>(&'l self, pool: &'l Pool) -> impl Iterator<Item = &'l Node> {
+        self.nodes.iter().filter(|node| node.pool_id == pool.id)
+    }
+
+    fn unfilled(&self, pool: &Pool) -> u32 {
+        pool.size.saturating_sub(self.nodes_of(pool).filter(|node| node.status != "deleting").count() as u32)
+    }
+}
+
+impl Provider for Scaleway {
+    async fn read(&self, group: &GroupRef, fresh: bool) -> Outcome<Option<Group>> {
+        let listing = self.listing(fresh).await?;
+        let family = self.family(group, &listing).await?;
+        let Some(&(current, ..)) = family.pools.get(family.current) else {
+            // A second NodePool must not take over part of another's group.
+            return match listing.pools.iter().find(|(pool, _)| group.name == *pool.name || group.name == *pool.id) {
+                Some((pool, _)) => {
+                    Err(refused(format!("that Kapsule pool belongs to the group {}; name that", pool.group())))
+                }
+                None => Ok(None),
+            };
+        };
+        let machines = family.pools.iter().flat_map(|(pool, _, outdated)| {
+            listing.nodes_of(pool).map(|node| Machine {
+                make: pool.make(),
+                outdated: outdated.clone(),
+                ..Machine::new(
+                    &node.id,
+                    node.provider_id.as_deref().unwrap_or_default(),
+                    node.state(&listing),
+                    node.created_at,
+                )
+            })
+        });
+        let (unmet, zone) = (family.unmet(&listing), plain(&current.zone)?);
+        let trouble =
+            current.error_message.as_deref().filter(|message| current.status == "warning" && !message.is_empty());
+        Ok(Some(Group {
+            target: family.pools.iter().fold(0, |sum: u32, (pool, ..)| sum.saturating_add(pool.size)),
+            machines: machines.collect(),
+            lacks: unmet.iter().map(|_| Ability::Remake).collect(),
+            unmet,
+            offer: self.catalogue.offer(&self.api, zone, &current.node_type).await,
+            sold_out: self.catalogue.is_sold_out(&self.api, zone, &current.node_type).await,
+            failure: trouble.map(creation_failure),
+            contenders: family
+                .pools
+                .iter()
+                .filter(|(pool, ..)| pool.size > 0 || pool.id == current.id)
+                .flat_map(|(pool, ..)| pools::contenders(pool))
+                .collect(),
+            ..Group::default()
+        }))
+    }
+
+    async fn configure(&self, group: &GroupRef, spec: &GroupSpec) -> Outcome {
+        let listing = self.listing(false).await?;
+        let family = self.family(group, &listing).await?;
+        for (at, (pool, ..)) in family.pools.iter().enumerate().filter(|(_, (pool, ..))| pool.status != "deleting") {
+            let is_spent =
+                family.is_met && at != family.current && pool.size == 0 && listing.nodes_of(pool).next().is_none();
+            // Deleting a pool deletes its nodes, so only an empty one that Poolwright made goes.
+            if is_spent && pool.tags.contains(&Pool::tag_of(&group.name)) && !pool.autoscaling {
+                self.api.send(Method::DELETE, &self.path("pools", &pool.id, "").await?, None).await?;
+            }
+            for (end, body) in family.wanted.updates(spec, pool).into_iter().filter(|_| !is_spent) {
+                let is_for_new_nodes = end.is_empty() && at != family.current;
+                if !is_for_new_nodes {
+                    let method = if end.is_empty() { Method::PATCH } else { Method::PUT };
+                    self.api.send(method, &self.path("pools", &pool.id, end).await?, Some(&body)).await?;
+                }
+            }
+        }
+        let old = match (family.pools.get(family.current), family.unmet(&listing)) {
+            (None, Some(unmet)) => return Err(refused(unmet)),
+            (Some(_), unmet) if family.is_met || unmet.is_some() => return Ok(()),
+            (Some(&(pool, stored, _)), _) => Some((pool, stored, self.user_data(pool).await?)),
+            (None, None) if group.make.node_type.is_some() && group.zone.is_some() => None,
+            (None, None) => {
+                return Err(refused("there is no such Kapsule pool; to have it made, give nodeType and zone"));
+            }
+        };
+        let path = format!("{}/pools", self.place().await?.cluster);
+        self.api.send(Method::POST, &path, Some(&family.wanted.creation(spec, old))).await.map(drop)
+    }
+
+    async fn resize(&self, group: &GroupRef, from: u32, to: u32, _: Time) -> Outcome {
+        let listing = self.listing(false).await?;
+        let family = self.family(group, &listing).await?;
+        let is_due = family.pools.iter().map(|(pool, ..)| u64::from(pool.size)).sum::<u64>() == u64::from(from);
+        let &(pool, ..) =
+            family.pools.get(family.current).filter(|_| is_due).ok_or(try_again("the pool has just changed"))?;
+        if to > from && !family.is_met && family.unmet(&listing).is_none() {
+            return Err(try_again("the pool for the new machines is not made yet"));
+        }
+        // Kapsule chooses the victims of a lowered size itself, so it must have none to choose.
+        if to < from && (pool.status == "scaling" || listing.unfilled(pool) < from - to) {
+            return Err(try_again("Kapsule may yet fill the order, so it is not withdrawn"));
+        }
+        let size = pool.size.saturating_add(to) - from;
+        self.api
+            .send(Method::PATCH, &self.path("pools", &pool.id, "").await?, Some(&json!({"size": size})))
+            .await
+            .map(drop)
+    }
+
+    async fn delete(&self, _: &GroupRef, machine: &Machine, _: Option<&Symbol>, _: Time) -> Outcome {
+        self.api.send(Method::DELETE, &self.path("nodes", &machine.id, "").await?, None).await.map(drop)
+    }
+
+    async fn reboot(&self, _: &GroupRef, machine: &Machine, _: &str) -> Outcome {
+        if self.listing(false).await?.nodes.iter().any(|node| machine.id == *node.id && node.status == "rebooting") {
+            return Ok(());
+        }
+        self.api
+            .send(Method::POST, &self.path("nodes", &machine.id, "/reboot").await?, Some(&json!({})))
+            .await
+            .map(drop)
+    }
+
+    async fn groups(&self) -> Outcome<Vec<Symbol>> {
+        let names: std::collections::BTreeSet<Symbol> =
+            self.listing(true).await?.pools.iter().map(|(pool, _)| pool.group().into()).collect();
+        Ok(names.into_iter().collect())
+    }
+}

@@ -1,0 +1,207 @@
+//! Kapsule pools, and what to send to make one as a NodePool asks.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use engine::GroupRef;
+use model::{Contender, Effect, GroupSpec, Make, Symbol, Taint, well_known};
+use objects::{crd::ScalewayOptions, kapsule::Pool};
+use serde_json::{Value, json};
+
+/// By name, in base64.
+pub(super) type UserData = BTreeMap<String, String>;
+
+/// Kapsule derives keys under this from a pool's tags.
+const FROM_TAGS: &str = "k8s.scaleway.com/";
+
+/// Settings that a new pool takes from the one that it replaces. The rest are set anew.
+const CARRIED_OVER: [&str; 12] = [
+    "node_type",
+    "zone",
+    "container_runtime",
+    "kubelet_args",
+    "upgrade_policy",
+    "root_volume_type",
+    "root_volume_size",
+    "placement_group_id",
+    "public_ip_disabled",
+    "security_group_id",
+    "private_network_id",
+    "max_termination_grace_period",
+];
+
+pub(super) struct Wanted<'a> {
+    pub group: &'a GroupRef,
+    pub options: ScalewayOptions,
+}
+
+pub(super) fn contenders(pool: &Pool) -> impl Iterator<Item = Contender> {
+    let on =
+        [("autoscaling", pool.autoscaling), ("autohealing", pool.autohealing)].into_iter().filter(|(_, is_on)| *is_on);
+    on.map(|(what, _)| Contender {
+        only_heals: what == "autohealing",
+        message: format!(
+            "Kapsule's own {what} is on, and would fight Poolwright's; run `scw k8s pool update {} {what}=false region={}`",
+            pool.id, pool.region
+        ),
+    })
+}
+
+impl Wanted<'_> {
+    pub fn user_data(&self) -> Option<UserData> {
+        let plain = self.options.user_data.as_ref()?;
+        Some(plain.iter().map(|(name, text)| (name.clone(), BASE64_STANDARD.encode(text))).collect())
+    }
+
+    /// How a pool differs in the options that cannot be changed on it.
+    pub fn difference(&self, pool: &Pool, user_data: Option<&UserData>) -> Option<String> {
+        let options = &self.options;
+        let differences = [
+            ("publicIpDisabled", options.public_ip_disabled.is_some_and(|wanted| wanted != pool.public_ip_disabled)),
+            (
+                "privateNetworkId",
+                options.private_network_id.is_some() && options.private_network_id != pool.private_network_id,
+            ),
+            ("userData", self.user_data().is_some_and(|wanted| Some(&wanted) != user_data)),
+        ];
+        differences
+            .into_iter()
+            .find(|(_, differs)| *differs)
+            .map(|(option, _)| format!("it was made with another {option}"))
+    }
+
+    pub fn is_met_by(&self, pool: &Pool, user_data: Option<&UserData>) -> bool {
+        pool.make().difference(&self.group.make).is_none()
+            && self.group.zone.as_ref().is_none_or(|zone| *zone == *pool.zone)
+            && self.difference(pool, user_data).is_none()
+    }
+
+    /// The same wish always gives the same name, and Kapsule refuses a second pool by it.
+    pub fn successor_name(&self) -> String {
+        let options = &self.options;
+        let wish = json!([
+            self.group.make,
+            self.group.zone,
+            options.public_ip_disabled,
+            options.private_network_id,
+            options.user_data
+        ]);
+        let name = self.group.name.as_str();
+        format!("{}-{:06x}", &name[..name.floor_char_boundary(40)], model::stable_hash([name, &wish.to_string()]) >> 40)
+    }
+
+    /// Why no new pool could be as asked.
+    pub fn obstacle(&self, cluster_version: &str) -> Option<String> {
+        let (wanted, offered) =
+            (self.group.make.version.as_ref()?, Make { version: Some(cluster_version.into()), ..Make::default() });
+        offered.difference(&self.group.make).map(|_| {
+            format!("Kapsule makes pools only at its control plane's version, {cluster_version}, not {wanted}; upgrade that first, without its pools")
+        })
+    }
+
+    /// The body that creates an empty pool: the old one's settings, with what the NodePool says laid over them.
+    pub fn creation(&self, spec: &GroupSpec, old: Option<(&Pool, &Value, UserData)>) -> Value {
+        let (make, options) = (&self.group.make, &self.options);
+        let mut body = json!({
+            "name": if old.is_some() { self.successor_name() } else { self.group.name.to_string() },
+            "size": 0, "autoscaling": false, "autohealing": false, "public_ip_disabled": false,
+        });
+        let (pool, mut user_data) =
+            (old.as_ref().map(|(pool, ..)| (*pool).clone()).unwrap_or_default(), UserData::new());
+        if let Some((_, stored, data)) = old {
+            CARRIED_OVER.iter().for_each(|field| body[field] = stored[field].clone());
+            (body["autohealing"], user_data) = (json!(pool.autohealing), data);
+        }
+        // These belong to a zone, or to an offer that new pools no longer have.
+        if self.group.zone.as_ref().is_some_and(|zone| *zone != *pool.zone) {
+            (body["security_group_id"], body["placement_group_id"]) = (Value::Null, Value::Null);
+        }
+        if body["root_volume_type"] == "b_ssd" {
+            body["root_volume_type"] = Value::Null;
+        }
+        let mut tags = pool.tags.clone();
+        tags.extend(Some(Pool::tag_of(&self.group.name)).filter(|tag| !pool.tags.contains(tag)));
+        let Marks { labels, taints, startup_taints } = Marks::wanted(spec, &pool);
+        let asked = json!({
+            "node_type": make.node_type, "zone": self.group.zone, "placement_group_id": make.placement_group,
+            "root_volume_type": make.root_volume_type, "root_volume_size": make.root_volume_bytes,
+            "public_ip_disabled": options.public_ip_disabled, "private_network_id": options.private_network_id,
+            "security_group_id": options.security_group_id, "kubelet_args": options.kubelet_args,
+            "user_data": Some(self.user_data().unwrap_or(user_data)).filter(|data| !data.is_empty()),
+            "tags": tags, "labels": labels, "taints": wire(&taints), "startup_taints": wire(&startup_taints),
+        });
+        let given = [body, asked].into_iter().flat_map(|part| part.as_object().cloned().unwrap_or_default());
+        let mut all: serde_json::Map<_, _> = given.filter(|(_, value)| !value.is_null()).collect();
+        all.retain(|_, value| *value != "");
+        all.into()
+    }
+
+    /// What can be changed on the pool as it is: each as the end of a path and a body. No end means a PATCH.
+    pub fn updates(&self, spec: &GroupSpec, pool: &Pool) -> Vec<(&'static str, Value)> {
+        let (options, now, wanted) = (&self.options, Marks::of(pool), Marks::wanted(spec, pool));
+        let differ = |a: &[Taint], b: &[Taint]| a.len() != b.len() || a.iter().any(|taint| !b.contains(taint));
+        let updates = [
+            (
+                options.kubelet_args.as_ref().is_some_and(|wanted| *wanted != pool.kubelet_args),
+                "",
+                json!({"kubelet_args": options.kubelet_args}),
+            ),
+            (
+                options.security_group_id.is_some() && options.security_group_id != pool.security_group_id,
+                "",
+                json!({"security_group_id": options.security_group_id}),
+            ),
+            (now.labels != wanted.labels, "/set-labels", json!({"labels": wanted.labels})),
+            (
+                differ(&now.startup_taints, &wanted.startup_taints),
+                "/set-startup-taints",
+                json!({"startup_taints": wire(&wanted.startup_taints)}),
+            ),
+            (differ(&now.taints, &wanted.taints), "/set-taints", json!({"taints": wire(&wanted.taints)})),
+        ];
+        updates.into_iter().filter(|(is_due, ..)| *is_due).map(|(_, end, body)| (end, body)).collect()
+    }
+}
+
+fn wire(taints: &[Taint]) -> Value {
+    taints.iter().map(|taint| json!({"key": taint.key, "value": taint.value, "effect": taint.effect})).collect()
+}
+
+struct Marks {
+    labels: BTreeMap<Symbol, Symbol>,
+    taints: Vec<Taint>,
+    startup_taints: Vec<Taint>,
+}
+
+impl Marks {
+    fn of(pool: &Pool) -> Self {
+        Self { labels: pool.labels.clone(), taints: pool.taints(), startup_taints: pool.startup_taints() }
+    }
+
+    /// What Poolwright never gave the pool stays on it.
+    fn wanted(spec: &GroupSpec, pool: &Pool) -> Self {
+        let (before, Self { mut labels, mut taints, mut startup_taints }) = (pool.taints(), Self::of(pool));
+        let platforms =
+            [well_known::OS, well_known::ARCH, well_known::INSTANCE_TYPE, well_known::ZONE, well_known::REGION];
+        labels.retain(|key, _| !spec.given.labels.contains(key));
+        labels.extend(
+            spec.labels
+                .iter()
+                .filter(|(key, _)| !platforms.contains(&key.as_str()) && !key.starts_with(FROM_TAGS))
+                .map(|(key, value)| (key.clone(), value.clone())),
+        );
+
+        let ours = || spec.taints.iter().chain(&spec.startup_taints).chain(&spec.gates);
+        let given = || spec.given.taints.iter().chain(&spec.given.startup_taints).chain(&spec.given.gates).cloned();
+        for list in [&mut taints, &mut startup_taints] {
+            list.retain(|taint| !ours().map(Taint::id).chain(given()).any(|id| id == taint.id()));
+        }
+        for taint in spec.taints.iter().filter(|taint| !taint.key.starts_with(FROM_TAGS)) {
+            // Kapsule would put it on every node at once, and evict past the disruption budget.
+            let would_evict = taint.effect == Effect::NoExecute && !before.contains(taint);
+            if would_evict { &mut startup_taints } else { &mut taints }.push(taint.clone());
+        }
+        startup_taints.extend(spec.startup_taints.iter().chain(&spec.gates).cloned());
+        Self { labels, taints, startup_taints }
+    }
+}
