@@ -16,39 +16,30 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.nodeType
       name: Type
-      priority: 0
       type: string
     - jsonPath: .spec.zone
       name: Zone
-      priority: 0
       type: string
     - jsonPath: .spec.minSize
       name: Min
-      priority: 0
       type: integer
     - jsonPath: .spec.maxSize
       name: Max
-      priority: 0
       type: integer
     - jsonPath: .status.target
       name: Target
-      priority: 0
       type: integer
     - jsonPath: .status.usable
       name: Usable
-      priority: 0
       type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
-      priority: 0
       type: string
     - jsonPath: .status.conditions[?(@.type=="CanGrow")].reason
       name: Growth
-      priority: 0
       type: string
     - jsonPath: .status.roll.remaining
       name: To-roll
-      priority: 0
       type: integer
     - jsonPath: .status.hourlyCost
       name: Hourly
@@ -60,7 +51,6 @@ spec:
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     name: v1alpha1
     schema:
@@ -704,23 +694,18 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .status.nodes
       name: Nodes
-      priority: 0
       type: integer
     - jsonPath: .status.hourlyCost
       name: Hourly
-      priority: 0
       type: string
     - jsonPath: .status.conditions[?(@.type=="CanDisrupt")].reason
       name: Disruption
-      priority: 0
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
-      priority: 0
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     name: v1alpha1
     schema:
@@ -1036,31 +1021,24 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.type
       name: Type
-      priority: 0
       type: string
     - jsonPath: .spec.pool
       name: Pool
-      priority: 0
       type: string
     - jsonPath: .spec.to
       name: To
-      priority: 0
       type: integer
     - jsonPath: .spec.node
       name: Node
-      priority: 0
       type: string
     - jsonPath: .spec.cause
       name: Cause
-      priority: 0
       type: string
     - jsonPath: .status.phase
       name: Phase
-      priority: 0
       type: string
     - jsonPath: .status.code
       name: Code
-      priority: 0
       type: string
     - jsonPath: .status.message
       name: Message
@@ -1068,7 +1046,6 @@ spec:
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     name: v1alpha1
     schema:
@@ -1266,11 +1243,9 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.reason
       name: Reason
-      priority: 0
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     name: v1alpha1
     schema:
@@ -1307,23 +1282,18 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.enforcementMode
       name: Mode
-      priority: 0
       type: string
     - jsonPath: .spec.taint.key
       name: Taint
-      priority: 0
       type: string
     - jsonPath: .spec.taint.effect
       name: Effect
-      priority: 0
       type: string
     - jsonPath: .spec.dryRun
       name: DryRun
-      priority: 0
       type: boolean
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     name: v1alpha1
     schema:

@@ -13,12 +13,12 @@ listed = dict(cluster_id=cluster, order_by="created_at_asc", page_size=100)
 
 
 # The SDK's own constant is no_schedule. Traffic recorded from the real API has NoSchedule both ways.
-def taints(key):
+def taints(key: str) -> list[CoreV1Taint]:
     return [CoreV1Taint(key=key, value="", effect="NoSchedule")]
 
 
 assert k8s.get_cluster(cluster_id=cluster).version == "1.34.3"
-assert instance.list_servers_types(zone="fr-par-1", page=2, per_page=100).servers["POP2-4C-16G"].ncpus == 4
+assert instance.list_servers_types(zone="fr-par-1", page=1, per_page=100).servers["POP2-4C-16G"].ncpus == 4
 stock = instance.get_server_types_availability(zone="fr-par-1", page=1, per_page=100)
 assert stock.servers["DEV1-S"].availability == "available"
 
@@ -53,6 +53,8 @@ second = k8s.create_pool(
     labels={"team": "b"}, taints=taints("b"), startup_taints=taints("start-b"), max_termination_grace_period="900s",
     upgrade_policy=CreatePoolRequestUpgradePolicy(max_unavailable=1, max_surge=0), **{**same, "container_runtime": "containerd"},
 )
+for data in k8s.list_user_data(pool_id=second.id).user_data:
+    assert k8s.get_user_data(pool_id=second.id, key=data.key).content == "aGk="
 k8s.delete_pool(pool_id=second.id)
 try:
     k8s.get_pool(pool_id=second.id)

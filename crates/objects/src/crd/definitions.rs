@@ -40,10 +40,12 @@ const READY: &str = r#".status.conditions[?(@.type=="Ready")].status"#;
 /// Columns are `(name, type, path)`; a name that starts with `+` shows only under `-o wide`.
 fn definition(kind: Kind, root: Value, columns: &[(&str, &str, &str)]) -> Value {
     let columns = columns.iter().chain([&("Age", "date", ".metadata.creationTimestamp")]).map(|(name, kind, path)| {
-        json!({
-            "name": name.trim_start_matches('+'), "type": kind, "jsonPath": path,
-            "priority": u8::from(name.starts_with('+')),
-        })
+        let mut column = json!({"name": name.trim_start_matches('+'), "type": kind, "jsonPath": path});
+        // A 0 is not stored, so a second tool that applied the same CRD would conflict with the first.
+        if name.starts_with('+') {
+            column["priority"] = 1.into();
+        }
+        column
     });
     let mut version = json!({
         "name": "v1alpha1", "served": true, "storage": true,

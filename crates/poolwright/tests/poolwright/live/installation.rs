@@ -61,7 +61,6 @@ async fn installed(values: &str) -> Cluster {
         .apply([json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ours", "labels": restricted}})])
         .await;
     let kubeconfig = cluster.sandbox.kubeconfig();
-    // The sandbox has the CRDs already, as a cluster has that ran the upstream readiness controller.
     helm(
         &[
             "install",

@@ -139,6 +139,7 @@ async fn the_virtual_cloud_keeps_it() {
 async fn scaleway_keeps_it() {
     let cluster = Cluster::start().await;
     let kapsule = Kapsule::serve(&cluster).await;
+    kapsule.state.lock().unwrap().largest_page = 2;
     contract(&cluster, Provider::Scaleway, kapsule.settings(), kapsule.faults.clone()).await;
 }
 

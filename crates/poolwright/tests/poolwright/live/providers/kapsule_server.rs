@@ -25,8 +25,6 @@ use super::{
 pub const CLUSTER: &str = "11111111-1111-4111-8111-111111111111";
 pub const KEY: &str = "22222222-2222-4222-8222-222222222222";
 const TIME: &str = "2026-07-30T12:00:00Z";
-/// Far below the real one, so that every list has several pages.
-const LARGEST_PAGE: usize = 2;
 
 type Reply = Result<Value, (StatusCode, Value)>;
 
@@ -35,6 +33,7 @@ pub struct State {
     faults: Faults,
     pub version: &'static str,
     pub availability: &'static str,
+    pub largest_page: usize,
     pub pools: Vec<Value>,
     made: usize,
     rebooted: Vec<String>,
@@ -56,6 +55,7 @@ impl Kapsule {
             faults: faults.clone(),
             version: "1.34.3",
             availability: "available",
+            largest_page: 100,
             pools,
             made,
             rebooted,
@@ -127,9 +127,9 @@ fn invalid(argument: &str) -> (StatusCode, Value) {
     )
 }
 
-fn page<T: Clone>(all: &[T], query: &BTreeMap<String, String>) -> Vec<T> {
+fn page<T: Clone>(all: &[T], query: &BTreeMap<String, String>, largest: usize) -> Vec<T> {
     let number = |name: &str| query.get(name).map(|text| text.parse::<usize>().unwrap());
-    let size = number("page_size").or(number("per_page")).unwrap_or(50).min(LARGEST_PAGE);
+    let size = number("page_size").or(number("per_page")).unwrap_or(50).min(largest);
     all.chunks(size).nth(number("page").unwrap_or(1) - 1).unwrap_or_default().into()
 }
 
@@ -238,13 +238,13 @@ impl State {
             }
             ("GET", ["clusters", CLUSTER, "pools"]) => {
                 let all = Vec::from_iter((0..self.pools.len()).map(|at| self.shown(at)));
-                Ok(json!({"total_count": all.len(), "pools": page(&all, &query)}))
+                Ok(json!({"total_count": all.len(), "pools": page(&all, &query, self.largest_page)}))
             }
             ("POST", ["clusters", CLUSTER, "pools"]) => self.create(&body),
             ("GET", ["clusters", CLUSTER, "nodes"]) => {
                 let all = Vec::from_iter(self.nodes().into_iter().map(|(_, node)| node));
                 Ok(
-                    json!({"total_count": all.len(), "nodes": page(if self.faults.cuts_list() { &[] } else { &all }, &query)}),
+                    json!({"total_count": all.len(), "nodes": page(if self.faults.cuts_list() { &[] } else { &all }, &query, self.largest_page)}),
                 )
             }
             (_, ["pools", id, rest @ ..]) => {
@@ -272,7 +272,9 @@ impl State {
                     let entry = json!({"ncpus": cores, "ram": (cores as u64) << 32, "arch": "x86_64", "gpu": 0, "hourly_price": price});
                     (name, if rest.is_empty() { entry } else { json!({"availability": self.availability}) })
                 });
-                Ok(json!({"total_count": types.len(), "servers": Value::from_iter(page(&types, &query))}))
+                Ok(
+                    json!({"total_count": types.len(), "servers": Value::from_iter(page(&types, &query, self.largest_page))}),
+                )
             }
             _ => Err(not_found("route", path)),
         }

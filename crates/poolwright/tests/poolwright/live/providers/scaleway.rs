@@ -98,7 +98,7 @@ async fn every_request_is_one_that_the_official_sdk_sends_for_the_same_step() {
     assert!(
         sent.len() >= 15 && sent.is_subset(&official),
         "{:#?}\nare not among\n{official:#?}",
-        sent.difference(&official)
+        Vec::from_iter(sent.difference(&official))
     );
 }
 
@@ -132,7 +132,7 @@ async fn a_429_silences_every_group_and_no_execute_is_never_left_to_kapsule() {
 async fn the_operator_makes_a_pool_and_takes_its_price_from_the_catalogue() {
     let mut cluster = Cluster::start().await;
     cluster.variables = Kapsule::serve(&cluster).await.variables();
-    cluster.apply([pool("p", json!({"provider": "scaleway", "providerOptions": null}))]).await;
+    cluster.apply([pool("p", json!({"provider": "scaleway", "providerOptions": {}}))]).await;
     cluster.start_operator(&[]);
     grows_from_zero_and_shrinks_by_name(&cluster).await;
     eventually("it costs what Scaleway says", async || {
@@ -197,7 +197,7 @@ async fn a_type_that_is_short_of_stock_comes_last() {
     cluster.variables = kapsule.variables();
     cluster
         .apply([
-            pool("p", json!({"provider": "scaleway", "providerOptions": null})),
+            pool("p", json!({"provider": "scaleway", "providerOptions": {}})),
             pool("dear", json!({"hourlyPrice": "9"})),
         ])
         .await;
