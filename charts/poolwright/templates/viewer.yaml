@@ -4,9 +4,11 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: poolwright-viewer}
 rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
   - apiGroups: [""]
-    resources: [nodes, pods, namespaces, replicationcontrollers, persistentvolumeclaims, persistentvolumes, limitranges, events]
-    verbs: [get, list, watch]
+    resources: [pods, namespaces, replicationcontrollers, persistentvolumeclaims, persistentvolumes, limitranges]
+    verbs: [list, watch]
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use kube::config::{Config, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use model::Kind;
 use objects::{Inventory, Notes};
 use providers::virtual_cloud::{Endpoint, KUBECONFIG_EXTENSION};
@@ -33,14 +33,22 @@ fn sandbox_endpoint(kubeconfig: &Kubeconfig, context: Option<&String>) -> Option
     serde_json::from_value(extension.extension.clone()).ok()
 }
 
+/// The parser quotes the lines around a mistake, and those may hold a token.
+fn without_contents(error: KubeconfigError) -> anyhow::Error {
+    match error {
+        KubeconfigError::Parse(_) => anyhow::anyhow!("it is not valid; `kubectl config view` says where"),
+        other => other.into(),
+    }
+}
+
 impl Connection {
     pub async fn open(target: &Target) -> Result<Self> {
-        let kubeconfig =
-            match &target.kubeconfig {
-                Some(path) => Ok(Kubeconfig::read_from(path)
-                    .with_context(|| format!("cannot use the kubeconfig {}", path.display()))?),
-                None => Kubeconfig::read(),
-            };
+        let kubeconfig = match &target.kubeconfig {
+            Some(path) => Ok(Kubeconfig::read_from(path)
+                .map_err(without_contents)
+                .with_context(|| format!("cannot use the kubeconfig {}", path.display()))?),
+            None => Kubeconfig::read().map_err(without_contents),
+        };
         let (mut config, virtual_cloud) = match kubeconfig {
             Ok(kubeconfig) => {
                 let endpoint = sandbox_endpoint(&kubeconfig, target.context.as_ref());

@@ -24,7 +24,7 @@ assert stock.servers["DEV1-S"].availability == "available"
 
 same = dict(
     cluster_id=cluster, size=0, autoscaling=False, autohealing=False, public_ip_disabled=True, zone="fr-par-1",
-    container_runtime=None, min_size=None, max_size=None, tags=["poolwright-group=p"], user_data={"cloud-init": "aGk="},
+    container_runtime=None, min_size=0, max_size=1, tags=["poolwright-group=p"], user_data={"cloud-init": "aGk="},
     root_volume_type="sbs_15k", root_volume_size=50_000_000_000, placement_group_id="spread",
 )
 first = k8s.create_pool(

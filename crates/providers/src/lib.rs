@@ -80,7 +80,9 @@ impl Providers {
         Ok(Self {
             scaleway: guard(Scaleway::new(settings), settings),
             cluster_api: guard(
-                management.map(ClusterApi::new).ok_or(refused("there is no management cluster")),
+                management
+                    .map(|client| ClusterApi::new(client, settings.cluster.clone()))
+                    .ok_or(refused("there is no management cluster")),
                 settings,
             ),
             external_grpc: guard(grpc.ok_or(refused("give --externalgrpc-address")), settings),

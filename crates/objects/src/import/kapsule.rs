@@ -82,7 +82,7 @@ impl Import {
             "upgradePolicy": moves.then(|| json!({"maxUnavailable": policy["max_unavailable"], "maxSurge": policy["max_surge"]})),
             "maxTerminationGracePeriod": grace.map(model::format_duration),
             "providerOptions": {
-                "kubeletArgs": pool.kubelet_args, "securityGroupId": pool.security_group_id,
+                "kubeletArgs": pool.kubelet_args,
                 "publicIpDisabled": pool.public_ip_disabled.then_some(true),
             },
         });

@@ -92,8 +92,8 @@ impl Import {
         });
         self.bounds.extend(
             group
-                .limits
-                .or(group.suggested_bounds)
+                .suggested_bounds
+                .or(group.limits.filter(|(_, max)| *max < u32::MAX))
                 .filter(|_| !self.bounds.contains_key(name))
                 .map(|limits| (name.into(), limits)),
         );
@@ -143,9 +143,9 @@ impl Import {
         let (mut documents, mut names) = (Vec::new(), BTreeSet::new());
         for group in Vec::from_iter(self.bounds.keys().filter(|group| !self.pools.contains_key(*group)).cloned()) {
             self.cautions.insert(format!(
-                "pool {group} is known only by its bounds; if it is outside them now, it will be resized"
+                "pool {group} is known only by its bounds; check that its size is within them before you change its mode"
             ));
-            self.pools.insert(group, json!({"provider": provider}));
+            self.pools.insert(group, json!({"provider": provider, "mode": Mode::Observe}));
         }
         for (group, mut spec) in std::mem::take(&mut self.pools) {
             if let Some(&bounds) = self.bounds.get(&group) {
@@ -161,7 +161,8 @@ impl Import {
                     "a pool without a provider is left alone; give --provider, and check each providerGroup".into(),
                 );
             }
-            (spec["mode"], spec["providerGroup"]) = (json!(mode), json!((name != group).then_some(&group)));
+            (spec["mode"], spec["providerGroup"]) =
+                (spec.get("mode").cloned().unwrap_or(json!(mode)), json!((name != group).then_some(&group)));
             documents.push(resource(Kind::NodePool, &name, spec));
         }
         if !self.settings.is_empty() {

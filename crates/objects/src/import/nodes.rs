@@ -38,6 +38,8 @@ impl Import {
             if node.labels.get("karpenter.sh/nodepool").is_some() {
                 self.omitted
                     .insert("Karpenter's nodes belong to no group; make pools for their pods to move to".into());
+            } else if whole["metadata"]["annotations"]["cluster.x-k8s.io/owner-kind"] == "MachinePool" {
+                self.omitted.insert("the nodes of Cluster API's MachinePools".into());
             } else if !node.is_control_plane() {
                 let group =
                     Some(group.unwrap_or_else(by_kind)).filter(|group| !group.is_empty()).unwrap_or("nodes".into());

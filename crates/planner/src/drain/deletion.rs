@@ -26,7 +26,10 @@ pub(super) fn advance(case: &Case<'_, '_>, draft: &mut Draft) {
         return;
     };
     match group.machines.iter().find(|machine| Some(&machine.id) == operation.spec.machine.as_ref()) {
-        Some(machine) if machine.state != MachineState::Deleting => delete_machine(case, machine, draft),
+        // A deletion that was accepted once is never sent again: some providers would take another machine for it.
+        Some(machine) if machine.state != MachineState::Deleting && operation.status.code != Code::MachineDeleting => {
+            delete_machine(case, machine, draft)
+        }
         Some(_) => {
             let reason = Reason::new(Code::MachineDeleting, "the provider is deleting the machine");
             match draft.is_overdue(operation) {

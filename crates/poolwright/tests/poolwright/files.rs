@@ -126,3 +126,11 @@ fn it_is_a_kubectl_plugin_and_completes_its_commands() {
         assert!(run(&["completions", shell], "").stdout.contains("externalgrpc-address"), "{shell}");
     }
 }
+
+#[test]
+fn a_broken_kubeconfig_is_not_quoted() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "users:\n- name: a\n  user:\n    token: secret-token\n   other: [\n").unwrap();
+    let outcome = run(&["plan", "--kubeconfig", file.path().to_str().unwrap()], "");
+    assert!(outcome.status == 2 && !outcome.stderr.contains("secret-token"), "{}", outcome.stderr);
+}

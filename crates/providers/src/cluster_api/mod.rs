@@ -13,6 +13,7 @@ use std::{
 
 use engine::GroupRef;
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, Preconditions},
@@ -40,6 +41,9 @@ const READ_LASTS: Duration = Duration::from_mins(5);
 
 pub(crate) struct ClusterApi {
     client: Client,
+    workload: Option<Client>,
+    /// The namespace and the name of the workload cluster, once a node has told them.
+    own_cluster: OnceCell<(String, String)>,
     version: OnceCell<&'static str>,
     /// By namespace: a count of the changes there. A group is read again only once that has moved.
     changes: Mutex<BTreeMap<String, Watches>>,
@@ -99,12 +103,16 @@ impl Deployment {
         self.replicas().saturating_add(self.owed().is_some().into())
     }
 
+    fn is_rolling(&self) -> bool {
+        let set = |machine: &DynamicObject| machine.labels().get(SET_LABEL).cloned();
+        self.live().any(|machine| self.live().next().map(set) != Some(set(machine)))
+    }
+
     /// Lower replicas make Cluster API choose a victim. This fails unless it can only choose this one, or none.
     fn check_decrement(&self, victim: Option<&DynamicObject>) -> Outcome {
-        let set = |machine: &DynamicObject| machine.labels().get(SET_LABEL).cloned();
         let is_victim =
             |machine: &DynamicObject| victim.is_some_and(|victim| victim.metadata.uid == machine.metadata.uid);
-        if self.live().any(|machine| self.live().next().map(set) != Some(set(machine))) {
+        if self.is_rolling() {
             return Err(try_again("Cluster API is rolling the MachineDeployment, and could delete another Machine"));
         }
         match self.live().find(|machine| machine.annotations().contains_key(DELETE_FIRST) && !is_victim(machine)) {
@@ -117,8 +125,31 @@ impl Deployment {
 }
 
 impl ClusterApi {
-    pub fn new(client: Client) -> Self {
-        Self { client, version: OnceCell::new(), changes: Mutex::default(), groups: Mutex::default() }
+    pub fn new(client: Client, workload: Option<Client>) -> Self {
+        Self {
+            client,
+            workload,
+            own_cluster: OnceCell::new(),
+            version: OnceCell::new(),
+            changes: Mutex::default(),
+            groups: Mutex::default(),
+        }
+    }
+
+    /// A management cluster has many clusters' machines. One bought for another would be deleted as never having joined.
+    async fn is_ours(&self, deployment: &DynamicObject) -> Outcome<bool> {
+        if let Some(workload) = self.workload.clone().filter(|_| !self.own_cluster.initialized()) {
+            let nodes =
+                Api::<Node>::all(workload).list_metadata(&ListParams::default().limit(5)).await.map_err(failure)?;
+            let named = nodes.iter().find_map(|node| {
+                let annotation = |key: &str| node.annotations().get(key).cloned();
+                annotation("cluster.x-k8s.io/cluster-namespace").zip(annotation(CLUSTER_LABEL))
+            });
+            named.into_iter().for_each(|named| drop(self.own_cluster.set(named)));
+        }
+        Ok(self.own_cluster.get().is_none_or(|(namespace, name)| {
+            deployment.namespace().as_ref() == Some(namespace) && deployment.data["spec"]["clusterName"] == **name
+        }))
     }
 
     async fn resource(&self, kind: &str) -> Outcome<ApiResource> {
@@ -160,6 +191,9 @@ impl ClusterApi {
     async fn deployment(&self, group: &GroupRef) -> Outcome<Deployment> {
         let (namespace, name) = split(group)?;
         let object = self.api(namespace, "MachineDeployment").await?.get(name).await.map_err(failure)?;
+        if !self.is_ours(&object).await? {
+            return Err(refused("the MachineDeployment belongs to another cluster"));
+        }
         // A name that is too long for a label is hashed there, so the deployment's own selector is the one to trust.
         let selector =
             object.data["status"]["selector"].as_str().map_or(format!("{DEPLOYMENT_LABEL}={name}"), String::from);
@@ -196,7 +230,7 @@ impl ClusterApi {
 
     /// It is refused if the MachineDeployment has changed since it was read.
     async fn scale(&self, Deployment { object, .. }: &Deployment, replicas: u32, victim: Option<String>) -> Outcome {
-        if object.data["spec"]["paused"] == true || object.annotations().contains_key(PAUSED) {
+        if resources::is_paused(object) {
             return Err(refused("the MachineDeployment is paused"));
         }
         let metadata = json!({"resourceVersion": object.resource_version(), "annotations": {DECREMENTED_FOR: victim}});
@@ -250,6 +284,8 @@ impl Provider for ClusterApi {
             machines: deployment.machines.iter().map(resources::machine).collect(),
             lacks: vec![Ability::Reboot, Ability::BirthTaints, Ability::Remake],
             offer: resources::offer(&deployment.object, &infrastructure),
+            // No node should be drained for a deletion that would then be refused.
+            limits: deployment.is_rolling().then_some((deployment.target(), u32::MAX)),
             suggested_bounds: resources::bounds(&deployment.object),
             contenders: resources::contenders(&deployment.object, &checks),
             ..Group::default()
@@ -295,10 +331,12 @@ impl Provider for ClusterApi {
 
     async fn groups(&self) -> Outcome<Vec<Symbol>> {
         let all = Api::<DynamicObject>::all_with(self.client.clone(), &self.resource("MachineDeployment").await?);
-        let listed = all.list_metadata(&ListParams::default()).await.map_err(failure)?;
-        Ok(listed
-            .iter()
-            .map(|found| format!("{}/{}", found.namespace().unwrap_or_default(), found.name_any()).into())
-            .collect())
+        let mut names = Vec::new();
+        for found in all.list(&ListParams::default()).await.map_err(failure)? {
+            if self.is_ours(&found).await? {
+                names.push(format!("{}/{}", found.namespace().unwrap_or_default(), found.name_any()).into());
+            }
+        }
+        Ok(names)
     }
 }

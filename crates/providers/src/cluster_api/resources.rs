@@ -82,6 +82,16 @@ pub(super) fn offer(deployment: &DynamicObject, infrastructure: &Value) -> Optio
     Some(Offer { capacity, allocatable, labels, taints, ..Offer::default() }).filter(|offer| *offer != Offer::default())
 }
 
+/// A paused Cluster shows only in the condition.
+pub(super) fn is_paused(deployment: &DynamicObject) -> bool {
+    let status = &deployment.data["status"];
+    let mut conditions =
+        [&status["conditions"], &status["v1beta2"]["conditions"]].into_iter().filter_map(Value::as_array).flatten();
+    deployment.data["spec"]["paused"] == true
+        || deployment.annotations().contains_key(super::PAUSED)
+        || conditions.any(|condition| condition["type"] == "Paused" && condition["status"] == "True")
+}
+
 pub(super) fn bounds(deployment: &DynamicObject) -> Option<(u32, u32)> {
     let bound = |end: &str| {
         deployment
@@ -118,5 +128,7 @@ pub(super) fn contenders(deployment: &DynamicObject, health_checks: &[DynamicObj
         only_heals: false,
         message: "its Cluster's topology sets its replicas; remove them there".into(),
     });
-    topology.into_iter().chain(healers).collect()
+    let paused = is_paused(deployment)
+        .then(|| Contender { only_heals: false, message: "the MachineDeployment or its Cluster is paused".into() });
+    topology.into_iter().chain(paused).chain(healers).collect()
 }

@@ -17,8 +17,17 @@ use crate::{Outcome, Settings, contract::Provider, lock, now, try_again};
 /// Servers answer from a cache that only Refresh renews, and some list their whole cloud for it.
 const REFRESH_LASTS: Duration = Duration::from_secs(5);
 const OFFER_LASTS: Duration = Duration::from_mins(10);
-/// For how many deadlines a change that got no answer may still take effect.
-const DEADLINES_IN_DOUBT: u32 = 4;
+/// How long a change may take to show in the target, at the least. Some servers cache that for a minute.
+const SHORTEST_DOUBT: Duration = Duration::from_secs(90);
+/// Some servers list a machine as running well after they have accepted its deletion, and would accept it again.
+const DELETION_LASTS: Duration = Duration::from_mins(30);
+
+struct Sent {
+    at: Time,
+    /// What it makes the target.
+    target: u32,
+    victim: Option<String>,
+}
 
 #[derive(Default)]
 struct Known {
@@ -26,8 +35,9 @@ struct Known {
     /// The protocol gives no time of creation, so the first sighting stands for it.
     seen: BTreeMap<String, Time>,
     offer: Option<(Instant, Option<Offer>)>,
-    /// When a change was sent that has not shown in the target yet.
-    unconfirmed: Option<Time>,
+    /// A change that has not shown in the target yet.
+    unconfirmed: Option<Sent>,
+    deleted: BTreeMap<String, Time>,
 }
 
 pub(crate) struct ExternalGrpc {
@@ -60,7 +70,7 @@ impl ExternalGrpc {
             connection: Connection::new(grpc, settings.deadline)?,
             cluster: settings.cluster.clone(),
             started: now(),
-            doubt: settings.deadline * DEADLINES_IN_DOUBT,
+            doubt: SHORTEST_DOUBT.max(settings.deadline * 4),
             groups: Default::default(),
             known: Default::default(),
         })
@@ -118,21 +128,27 @@ impl ExternalGrpc {
         &self,
         group: &GroupRef,
         decided: Time,
+        (target, victim): (u32, Option<String>),
         method: &str,
         question: impl prost::Message + 'static,
     ) -> Outcome {
         self.known(group, |known| {
-            let sent = known.unconfirmed.or((decided < self.started).then_some(self.started));
+            let sent =
+                known.unconfirmed.as_ref().map(|sent| sent.at).or((decided < self.started).then_some(self.started));
             if sent.is_some_and(|sent| now() < sent + self.doubt) {
                 return Err(try_again("an earlier change may yet take effect, so none is sent for now"));
             }
-            known.unconfirmed = Some(now());
+            known.unconfirmed = Some(Sent { at: now(), target, victim: victim.clone() });
             Ok(())
         })?;
-        self.connection.call(method, question).await.map_err(|status| {
-            self.known(group, |known| known.unconfirmed.take_if(|_| !connection::is_unanswered(&status)));
-            connection::failure(&status, ProviderFault::Misconfigured)
-        })
+        self.connection
+            .call(method, question)
+            .await
+            .map_err(|status| {
+                self.known(group, |known| known.unconfirmed.take_if(|_| !connection::is_unanswered(&status)));
+                connection::failure(&status, ProviderFault::Misconfigured)
+            })
+            .map(|()| self.known(group, |known| known.deleted.extend(victim.map(|id| (id, now())))))
     }
 
     /// Some servers find the machine by the node's name, labels or annotations.
@@ -171,12 +187,19 @@ impl Provider for ExternalGrpc {
             futures::try_join!(self.ask("NodeGroupTargetSize", named.clone()), self.ask("NodeGroupNodes", named))?;
         let target = size.max(0).unsigned_abs();
         let machines = self.known(group, |known| {
-            known.unconfirmed.take_if(|_| known.target != target);
+            let shown = known.unconfirmed.take_if(|sent| sent.target == target);
+            known.deleted.extend(shown.and_then(|sent| Some((sent.victim?, sent.at))));
+            known.deleted.retain(|_, at| now() < *at + DELETION_LASTS);
             known.target = target;
             let mut before = std::mem::take(&mut known.seen);
             let machines = instances.into_iter().map(|Instance { id, status }| {
                 let (id, seen) = before.remove_entry(&id).unwrap_or((id, now()));
-                let machine = Machine::new(&id, &id, state(status.unwrap_or_default()), seen);
+                let state = if known.deleted.contains_key(&id) {
+                    MachineState::Deleting
+                } else {
+                    state(status.unwrap_or_default())
+                };
+                let machine = Machine::new(&id, &id, state, seen);
                 known.seen.insert(id, seen);
                 machine
             });
@@ -197,6 +220,7 @@ impl Provider for ExternalGrpc {
         self.change(
             group,
             decided,
+            (to, None),
             method,
             Delta { delta: to.wrapping_sub(from).cast_signed(), id: group.name.to_string() },
         )
@@ -205,7 +229,8 @@ impl Provider for ExternalGrpc {
 
     async fn delete(&self, group: &GroupRef, machine: &Machine, node: Option<&Symbol>, decided: Time) -> Outcome {
         let deletion = Deletion { nodes: vec![self.identity(machine, node).await?], id: group.name.to_string() };
-        self.change(group, decided, "NodeGroupDeleteNodes", deletion).await
+        let effect = (self.known(group, |known| known.target.saturating_sub(1)), Some(machine.id.to_string()));
+        self.change(group, decided, effect, "NodeGroupDeleteNodes", deletion).await
     }
 
     async fn groups(&self) -> Outcome<Vec<Symbol>> {

@@ -104,7 +104,7 @@ impl Wanted<'_> {
         let (make, options) = (&self.group.make, &self.options);
         let mut body = json!({
             "name": if old.is_some() { self.successor_name() } else { self.group.name.to_string() },
-            "size": 0, "autoscaling": false, "autohealing": false, "public_ip_disabled": false,
+            "size": 0, "min_size": 0, "max_size": 1, "autoscaling": false, "autohealing": false, "public_ip_disabled": false,
         });
         let (pool, mut user_data) =
             (old.as_ref().map(|(pool, ..)| (*pool).clone()).unwrap_or_default(), UserData::new());
@@ -112,11 +112,13 @@ impl Wanted<'_> {
             CARRIED_OVER.iter().for_each(|field| body[field] = stored[field].clone());
             (body["autohealing"], user_data) = (json!(pool.autohealing), data);
         }
-        // These belong to a zone, or to an offer that new pools no longer have.
+        // These belong to a zone, to a type with local disks, or to an offer that new pools no longer have.
         if self.group.zone.as_ref().is_some_and(|zone| *zone != *pool.zone) {
             (body["security_group_id"], body["placement_group_id"]) = (Value::Null, Value::Null);
         }
-        if body["root_volume_type"] == "b_ssd" {
+        let is_retyped =
+            make.node_type.as_ref().is_some_and(|wanted| !model::catalogue::same_type(wanted, &pool.node_type));
+        if body["root_volume_type"] == "b_ssd" || (body["root_volume_type"] == "l_ssd" && is_retyped) {
             body["root_volume_type"] = Value::Null;
         }
         let mut tags = pool.tags.clone();

@@ -58,4 +58,10 @@ async fn no_decrement_is_made_while_another_machine_could_be_its_victim() {
     assert_eq!(delete().await.unwrap().unwrap().target, 1);
     eventually("one is left", async || cluster.sandbox.statistics().machines["p"] == 1).await;
     assert!(cluster.get(&first).await["metadata"]["deletionTimestamp"].is_null());
+
+    let annotations =
+        json!({"cluster.x-k8s.io/cluster-namespace": "default", "cluster.x-k8s.io/cluster-name": "other"});
+    cluster.send("POST", "nodes", json!({"metadata": {"name": "a", "annotations": annotations}})).await.unwrap();
+    assert!(delete().await.unwrap_err().message.contains("another cluster"));
+    assert!(providers.groups(Provider::ClusterApi).await.unwrap().is_empty());
 }

@@ -74,7 +74,7 @@ impl State {
         let instance = |machine: &model::Machine| {
             let state = match machine.state {
                 MachineState::Creating => 2,
-                MachineState::Deleting => 3,
+                // As on some real servers, one that is being deleted still shows as running.
                 _ => 1,
             };
             bytes(
@@ -105,6 +105,7 @@ impl State {
             "NodeGroupDeleteNodes" => {
                 let [id, name] =
                     [1, 2].map(|tag| String::from_utf8(field(field(question, 1).1, tag).1.into()).unwrap());
+                assert!(!self.deleted_names.contains(&name), "{name} was deleted twice");
                 machines.delete(id.trim_start_matches("virtual://"));
                 self.deleted_names.push(name);
             }
