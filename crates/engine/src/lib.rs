@@ -12,7 +12,7 @@ mod rehearsal;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use message::{ApiError, ApiFault, GroupCall, GroupRef, Input, Output, Reply, RequestId};
-use model::{Kind, Object, Operation, Snapshot, Symbol, Time};
+use model::{Kind, Object, ObjectRef, Operation, Snapshot, Symbol, Time};
 pub use planner::{Action, Gauges, NodePatch, Notice, Step};
 use planner::{Pace, by_hand::Drain};
 
@@ -25,7 +25,7 @@ const BATCH_LULL: Duration = Duration::from_millis(150);
 /// but no longer than this.
 const BATCH_LIMIT: Duration = Duration::from_secs(2);
 /// A safety net: nothing should depend on it.
-const REPLAN: Duration = Duration::from_mins(1);
+const REPLAN: Duration = Duration::from_mins(5);
 const NOTICES_PER_PLAN: usize = 100;
 
 /// What a drain by hand goes by once it has begun.
@@ -41,6 +41,20 @@ const DRAIN_KINDS: [Kind; 9] = [
     Kind::VolumeAttachment,
 ];
 
+/// When next to look for savings, which is the one part of a plan that reads the whole cluster.
+#[derive(Default)]
+struct Review {
+    not_before: Time,
+    /// When the last one asked for the next. Any change brings that forward to `not_before`.
+    wanted: Time,
+}
+
+impl Review {
+    fn due(&self) -> Time {
+        self.wanted.max(self.not_before)
+    }
+}
+
 pub struct Engine {
     cache: Cache,
     groups: Groups,
@@ -55,6 +69,9 @@ pub struct Engine {
     changed: bool,
     /// A node has changed. Its gates must not wait for a batch of pods.
     urgent: bool,
+    /// Whether a change to a pod on a node, or to its controller, is worth a plan of its own.
+    is_busy: bool,
+    review: Review,
     planned: Time,
     wake: Time,
     /// When the first and the latest of a run of new pending pods were seen.
@@ -65,7 +82,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(dry_run: bool) -> Self {
         Self {
-            cache: Cache::new(Kind::ALL),
+            cache: Cache::new(Kind::WATCHED),
             groups: Groups::default(),
             executor: Executor::default(),
             rehearsal: dry_run.then(Rehearsal::default),
@@ -74,6 +91,8 @@ impl Engine {
             announced: BTreeSet::new(),
             changed: true,
             urgent: false,
+            is_busy: true,
+            review: Review::default(),
             planned: Time(0),
             wake: Time(0),
             batch: None,
@@ -87,7 +106,7 @@ impl Engine {
 
     /// The kinds to list and watch.
     pub fn kinds(&self) -> &'static [Kind] {
-        if self.drain.is_some() { &DRAIN_KINDS } else { Kind::ALL }
+        if self.drain.is_some() { &DRAIN_KINDS } else { Kind::WATCHED }
     }
 
     pub fn drain(&self) -> Option<&Drain> {
@@ -124,6 +143,14 @@ impl Engine {
             Input::Reply(id, _) => matches!(self.executor.step(*id), Some(Step::PatchNode(_))),
             _ => false,
         };
+        let is_routine = self.is_routine(&input);
+        // A new spec can change what is unneeded, and how often that is worth asking.
+        if let Input::Changed(id @ ObjectRef { kind: Kind::NodePool | Kind::Autoscaler, .. }, new) = &input
+            && self.snapshot().meta(id).map(|meta| meta.generation)
+                != new.as_ref().and_then(Object::meta).map(|meta| meta.generation)
+        {
+            self.review = Review::default();
+        }
         let changed = match input {
             Input::Changed(id, Some(mut object)) => {
                 if let Object::Pod(pod) = &object
@@ -153,8 +180,24 @@ impl Engine {
                 self.executor.reply(id, reply, &mut self.cache, now, &mut self.outbox) | viewed
             }
         };
-        self.changed |= changed;
+        self.changed |= changed && (self.is_busy || !is_routine);
+        if changed {
+            self.review.wanted = Time(0);
+        }
         self.urgent |= changed && is_of_node && !self.snapshot().rules.is_empty();
+    }
+
+    /// While nothing is under way, such a change can only make a node more or less needed.
+    fn is_routine(&self, input: &Input) -> bool {
+        let Input::Changed(id, object) = input else { return false };
+        match (id.kind, object) {
+            (Kind::Pod, Some(Object::Pod(pod))) => pod.node.is_some() && pod.released.is_none(),
+            (Kind::Pod, None) | (Kind::ReplicaSet | Kind::Job | Kind::PodDisruptionBudget, _) => true,
+            (_, Some(Object::Controller(new))) => {
+                self.snapshot().controllers.get(id).is_some_and(|known| known.rival == new.rival)
+            }
+            _ => false,
+        }
     }
 
     fn batch_end(&self) -> Option<Time> {
@@ -165,7 +208,9 @@ impl Engine {
         let due = if self.changed {
             self.planned + PLAN_GAP
         } else {
-            self.wake.min(self.executor.next_retry(self.planned).unwrap_or(self.wake))
+            let review =
+                if self.drain.is_some() { Time::NEVER } else { self.review.due().max(self.planned + PLAN_GAP) };
+            self.wake.min(review).min(self.executor.next_retry(self.planned).unwrap_or(self.wake))
         };
         self.batch_end().map_or(due, |end| if self.urgent { end.min(due) } else { end })
     }
@@ -195,7 +240,16 @@ impl Engine {
                 let is_open = |name: &Symbol| snapshot.operations.get(name).is_some_and(Operation::is_open);
                 snapshot.checks.retain(|name, _| is_open(name));
                 snapshot.events.retain(|name, _| is_open(name));
-                planner::plan(snapshot, now, Pace::Live)
+                if now < self.review.due() && self.planned <= now {
+                    planner::follow_up(snapshot, now)
+                } else {
+                    let plan = planner::plan(snapshot, now, Pace::Live);
+                    self.review = Review {
+                        not_before: now + plan.review_every,
+                        wanted: plan.wake.unwrap_or(Time::NEVER).min(now + REPLAN),
+                    };
+                    plan
+                }
             }
         };
         if is_batching {
@@ -204,6 +258,7 @@ impl Engine {
             self.batch = None;
         }
         (self.planned, self.urgent, self.gauges) = (now, false, Some(plan.gauges));
+        self.is_busy = plan.is_busy || !plan.actions.is_empty() || self.drain.is_some();
         self.wake = plan.wake.map_or(now + REPLAN, |wake| wake.min(now + REPLAN));
 
         self.changed = match &mut self.rehearsal {

@@ -48,7 +48,7 @@ impl Rig {
 
     fn new(dry_run: bool) -> Self {
         let mut rig = Self::unsynced(dry_run);
-        rig.send(Kind::ALL.iter().copied().flat_map(|kind| [Input::ListStarted(kind), Input::ListFinished(kind)]))
+        rig.send(Kind::WATCHED.iter().copied().flat_map(|kind| [Input::ListStarted(kind), Input::ListFinished(kind)]))
             .send([pool(1, 9)])
             .run(1);
         rig.open.clear();
@@ -117,7 +117,8 @@ impl Rig {
 fn nothing_is_decided_before_every_kind_is_listed() {
     let mut rig = Rig::unsynced(false);
     let list = |kind| [Input::ListStarted(kind), Input::ListFinished(kind)];
-    rig.send(Kind::ALL.iter().copied().filter(|kind| *kind != Kind::Node).flat_map(list)).send([pool(1, 9), pod("a")]);
+    rig.send(Kind::WATCHED.iter().copied().filter(|kind| *kind != Kind::Node).flat_map(list))
+        .send([pool(1, 9), pod("a")]);
     assert!(rig.engine.poll(rig.now).is_empty() && rig.engine.next_wake().is_none());
     assert_eq!(rig.send(list(Kind::Node)).run(1).starts().len(), 1);
 }

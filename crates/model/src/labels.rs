@@ -1,15 +1,15 @@
 //! Labels and the selectors that match them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use crate::Symbol;
 
-/// Sorted by key.
+/// Sorted by key. Copies share their contents.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<Symbol, Symbol>", into = "BTreeMap<Symbol, Symbol>")]
-pub struct Labels(Vec<(Symbol, Symbol)>);
+pub struct Labels(Arc<[(Symbol, Symbol)]>);
 
 impl Labels {
     /// The fast look-up: it compares pointers.
@@ -22,20 +22,33 @@ impl Labels {
     }
 
     pub fn insert(&mut self, key: impl Into<Symbol>, value: impl Into<Symbol>) {
-        let (key, value) = (key.into(), value.into());
-        match self.0.binary_search_by(|(known, _)| known.cmp(&key)) {
-            Ok(at) => self.0[at].1 = value,
-            Err(at) => self.0.insert(at, (key, value)),
-        }
+        self.set_all(&[(key.into(), value.into())]);
     }
 
     /// Adds `other`, whose values win.
     pub fn overlay(&mut self, other: &Labels) {
-        other.iter().for_each(|(key, value)| self.insert(key.clone(), value.clone()));
+        self.set_all(&other.0);
+    }
+
+    fn set_all(&mut self, pairs: &[(Symbol, Symbol)]) {
+        if pairs.iter().all(|(key, value)| self.value(key) == Some(value)) {
+            return;
+        }
+        let mut all = self.0.to_vec();
+        for pair in pairs.iter().cloned() {
+            match all.binary_search_by(|(known, _)| known.cmp(&pair.0)) {
+                Ok(at) => all[at] = pair,
+                Err(at) => all.insert(at, pair),
+            }
+        }
+        self.0 = all.into();
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&Symbol, &Symbol) -> bool) {
-        self.0.retain(|(key, value)| keep(key, value));
+        if let Some(first) = self.0.iter().position(|(key, value)| !keep(key, value)) {
+            let rest = self.0[first + 1..].iter().filter(|(key, value)| keep(key, value));
+            self.0 = self.0[..first].iter().chain(rest).cloned().collect();
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Symbol, &Symbol)> {
@@ -55,7 +68,7 @@ impl From<BTreeMap<Symbol, Symbol>> for Labels {
 
 impl From<Labels> for BTreeMap<Symbol, Symbol> {
     fn from(labels: Labels) -> Self {
-        labels.0.into_iter().collect()
+        labels.0.iter().cloned().collect()
     }
 }
 

@@ -10,11 +10,14 @@ mod node;
 mod object;
 mod operation;
 mod pod;
+mod pod_autoscaler;
+mod pods;
 mod pool;
 mod quantity;
 mod readiness;
 mod resources;
 mod rival;
+mod scenario;
 mod schedule;
 mod settings;
 mod snapshot;
@@ -25,6 +28,7 @@ mod taint;
 mod text;
 mod time;
 pub mod well_known;
+mod workload;
 
 pub use code::{Code, Reason};
 pub use labels::{Labels, NodeSelector, NodeSelectorTerm, Operator, Requirement, Selector};
@@ -39,8 +43,13 @@ pub use object::{Key, Kind, Meta, Object, ObjectRef};
 pub use operation::{Evidence, Observation, Operation, OperationSpec, OperationStatus, OperationType, Phase};
 pub use pod::{
     AffinityTerm, Controller, DisruptionBudget, HostPort, IntOrPercent, NodeFilter, Owner, Pod, PodPhase, PodRole,
-    PodShape, Release, SafeToEvict, Shape, Spread, Unmodelled,
+    PodShape, Preferences, Release, SafeToEvict, Shape, Spread, Unmodelled,
 };
+pub use pod_autoscaler::{
+    ContainerPolicy, HorizontalAutoscaler, Metric, MetricSource, MetricTarget, ScalingPolicy, ScalingRules,
+    SelectPolicy, VerticalAutoscaler, VerticalMode,
+};
+pub use pods::{Pods, Tenants};
 pub use pool::{HealingPolicy, Mode, Pool, PoolControls, PoolSpec, Provider, Sizing, Symptom, UpgradePolicy};
 pub use quantity::{Quantity, QuantityError};
 pub use readiness::{
@@ -49,7 +58,8 @@ pub use readiness::{
 };
 pub use resources::Resources;
 pub use rival::{AutoscalerSighting, Rival};
-pub use schedule::{Activity, Freeze, Schedule, Window};
+pub use scenario::{Expectation, Happening, LoadCurve, MachineBehaviour, NodeChoice, Placed, Scenario};
+pub use schedule::{Activity, Cron, Freeze, Schedule, Window};
 pub use settings::{Autoscaler, Expander, Limits, Settings};
 pub use snapshot::Snapshot;
 pub use status::{
@@ -60,5 +70,8 @@ pub use storage::{
 };
 pub use symbol::{Interned, Symbol, stable_hash};
 pub use taint::{Effect, Taint, Toleration};
-pub use text::{counted, printable, some_of};
+pub use text::{counted, likely, printable, some_of};
 pub use time::{Time, format_duration, parse_duration};
+pub use workload::{
+    Batch, Behaviour, Concurrency, Container, Description, Identity, PodFault, PodTemplate, Strategy, Workload,
+};

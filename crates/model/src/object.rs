@@ -61,9 +61,17 @@ kinds! {
     LimitRange "v1" "limitranges" true,
     RuntimeClass "node.k8s.io/v1" "runtimeclasses" false,
     PriorityClass "scheduling.k8s.io/v1" "priorityclasses" false,
+    CronJob "batch/v1" "cronjobs" true,
+    HorizontalPodAutoscaler "autoscaling/v2" "horizontalpodautoscalers" true,
+    VerticalPodAutoscaler "autoscaling.k8s.io/v1" "verticalpodautoscalers" true,
+    ResourceQuota "v1" "resourcequotas" true,
+    Scenario "poolwright.dev/v1alpha1" "scenarios" false,
 }
 
 impl Kind {
+    /// Those that a plan rests on, and so the operator watches.
+    pub const WATCHED: &[Kind] = Kind::ALL.split_at(Kind::CronJob as usize).0;
+
     /// The kind with this name in the API group of `api_version`, whatever the version.
     pub fn find(api_version: &str, name: &str) -> Option<Kind> {
         fn group(api_version: &str) -> &str {
@@ -75,6 +83,40 @@ impl Kind {
     /// Whether Poolwright brings its CRD.
     pub fn is_ours(self) -> bool {
         matches!(self, Kind::NodePool | Kind::Autoscaler | Kind::NodeOperation | Kind::Pause | Kind::NodeReadinessRule)
+    }
+}
+
+/// As kubectl takes it: in any case, singular, plural or short, with its group or without.
+impl std::str::FromStr for Kind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        use Kind::*;
+        let short = [
+            ("deploy", Deployment),
+            ("rs", ReplicaSet),
+            ("sts", StatefulSet),
+            ("ds", DaemonSet),
+            ("cj", CronJob),
+            ("po", Pod),
+            ("no", Node),
+            ("pool", NodePool),
+            ("pdb", PodDisruptionBudget),
+            ("hpa", HorizontalPodAutoscaler),
+            ("vpa", VerticalPodAutoscaler),
+            ("quota", ResourceQuota),
+            ("nrr", NodeReadinessRule),
+            ("pvc", PersistentVolumeClaim),
+        ];
+        let names = || Kind::ALL.iter().flat_map(|kind| [(kind.name(), *kind), (kind.plural(), *kind)]).chain(short);
+        let word = text.split('.').next().unwrap_or_default();
+        names().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|(_, kind)| kind).ok_or_else(|| {
+            let meant = crate::likely(word, Kind::ALL.iter().map(|kind| kind.name()));
+            format!(
+                "unknown kind {text:?}; {}",
+                meant.map_or("write one like deployment".into(), |meant| format!("did you mean {meant}?"))
+            )
+        })
     }
 }
 

@@ -92,6 +92,18 @@ impl fmt::Display for Unmodelled {
     }
 }
 
+/// What only sways the scheduler's choice among the nodes that fit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Preferences {
+    /// Each with its weight.
+    pub nodes: Vec<(i32, NodeSelector)>,
+    /// The weight of an anti-affinity is negative.
+    pub pods: Vec<(i32, AffinityTerm)>,
+    /// What the scheduler adds to the requests when it scores, for containers that ask for none.
+    pub assumed_cpu: i64,
+    pub assumed_memory: i64,
+}
+
 /// Everything the scheduler looks at, bar volume claims. Replicas share one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodShape {
@@ -108,6 +120,25 @@ pub struct PodShape {
     pub priority: i32,
     pub never_preempts: bool,
     pub unmodelled: Option<Unmodelled>,
+    pub preferences: Preferences,
+}
+
+impl PodShape {
+    /// With another value for a label, also where `matchLabelKeys` has put it in a selector.
+    pub fn relabelled(&self, key: &str, value: &Symbol) -> Shape {
+        let (mut shape, old) = (self.clone(), self.labels.get(key));
+        let preferred = shape.preferences.pods.iter_mut().map(|(_, term)| term);
+        let terms = shape.affinity.iter_mut().chain(&mut shape.anti_affinity).chain(preferred);
+        let selectors =
+            terms.map(|term| &mut term.selector).chain(shape.spreads.iter_mut().map(|spread| &mut spread.selector));
+        let requirements = selectors.flatten().flat_map(|selector| &mut selector.0).filter(|found| found.key == key);
+        requirements
+            .flat_map(|found| &mut found.values)
+            .filter(|known| Some(&**known) == old)
+            .for_each(|known| *known = value.clone());
+        shape.labels.insert(key, value.clone());
+        Shape::new(shape)
+    }
 }
 
 pub type Shape = Interned<PodShape>;
@@ -176,6 +207,8 @@ pub struct Pod {
     /// It asks for its replacement to be Ready before it is evicted.
     pub surges: bool,
     pub released: Option<Release>,
+    /// A ReplicaSet gives up its cheapest pods first.
+    pub deletion_cost: i32,
 }
 
 /// The `poolwright.dev/released` annotation. It is written together with the removal of the pod's

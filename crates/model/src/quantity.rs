@@ -36,6 +36,10 @@ impl Quantity {
         i64::try_from(self.0).unwrap_or(i64::MAX)
     }
 
+    pub fn as_f64(self) -> f64 {
+        self.0 as f64 / 1000.0
+    }
+
     /// Whole units, rounded up.
     pub fn units(self) -> i64 {
         i64::try_from((self.0 + 999) / 1000).unwrap_or(i64::MAX)

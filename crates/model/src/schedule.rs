@@ -1,4 +1,4 @@
-//! When disruptions may start: maintenance windows and freezes.
+//! When disruptions may start: maintenance windows and freezes. Also when CronJobs run.
 
 use std::time::Duration;
 
@@ -72,6 +72,29 @@ impl Schedule {
         let windows = self.windows.iter().filter(|window| applies(&window.applies_to));
         let opens = windows.filter_map(|window| window.opening(now)).min().filter(|opens| now < *opens)?;
         Some((Reason::new(Code::WindowClosed, format!("the next maintenance window opens at {opens}")), opens))
+    }
+}
+
+/// A CronJob's schedule.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cron {
+    pattern: Box<croner::Cron>,
+    zone: TimeZone,
+}
+
+impl Cron {
+    pub fn new(schedule: &str, zone: TimeZone) -> Result<Self, String> {
+        use croner::parser::{CronParser, Seconds, Year};
+        let parser =
+            CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
+        let pattern = parser.parse(&schedule.replace("@midnight", "@daily"));
+        let mistake = |_| format!("{schedule:?} is not a schedule; write five fields, like \"0 2 * * *\"");
+        Ok(Self { pattern: Box::new(pattern.map_err(mistake)?), zone })
+    }
+
+    pub fn next(&self, after: Time) -> Option<Time> {
+        let after = Timestamp::from_millisecond(after.whole_seconds().0).ok()?.to_zoned(self.zone.clone());
+        Some(Time(self.pattern.find_next_occurrence(&after, false).ok()?.timestamp().as_millisecond()))
     }
 }
 

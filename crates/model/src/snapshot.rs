@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use crate::{
     Autoscaler, Controller, DisruptionBudget, GroupView, Key, Kind, Labels, Meta, Node, NodeCheck, Object, ObjectRef,
-    Observation, Operation, Pod, Pool, Rule, Shape, Storage, Symbol,
+    Observation, Operation, Pool, Rule, Shape, Storage, Symbol,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -16,7 +16,7 @@ pub struct Snapshot {
     pub pauses: BTreeMap<Symbol, String>,
     pub rules: BTreeMap<Symbol, Rule>,
     pub nodes: BTreeMap<Symbol, Node>,
-    pub pods: BTreeMap<Key, Pod>,
+    pub pods: crate::Pods,
     pub namespaces: BTreeMap<Symbol, Labels>,
     pub controllers: BTreeMap<ObjectRef, Controller>,
     pub daemon_sets: BTreeMap<Key, Shape>,
@@ -82,7 +82,7 @@ impl Snapshot {
                 }
                 put(&mut self.nodes, name, *node)
             }
-            Object::Pod(pod) => put(&mut self.pods, key, *pod),
+            Object::Pod(pod) => self.pods.insert(*pod),
             Object::Namespace(labels) => put(&mut self.namespaces, name, labels),
             Object::Controller(controller) => put(&mut self.controllers, id.clone(), controller),
             Object::DaemonSet(shape) => put(&mut self.daemon_sets, key, shape),
@@ -125,7 +125,7 @@ impl Snapshot {
             Kind::CSIDriver => storage.drivers.remove(name).is_some(),
             Kind::CSIStorageCapacity => storage.capacities.remove(key).is_some(),
             Kind::VolumeAttachment => storage.attachments.remove(name).is_some(),
-            Kind::LimitRange | Kind::RuntimeClass | Kind::PriorityClass => false,
+            _ => false,
         };
         self.unreadable.remove(id).is_some() || removed
     }
@@ -148,7 +148,7 @@ impl Snapshot {
             Kind::Pause => names(&self.pauses),
             Kind::NodeReadinessRule => names(&self.rules),
             Kind::Node => names(&self.nodes),
-            Kind::Pod => keys(&self.pods),
+            Kind::Pod => self.pods.keys().cloned().collect(),
             Kind::Namespace => names(&self.namespaces),
             Kind::Deployment | Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
                 self.controllers.keys().filter(|id| id.kind == kind).map(|id| id.key.clone()).collect()
@@ -162,7 +162,7 @@ impl Snapshot {
             Kind::CSIDriver => names(&storage.drivers),
             Kind::CSIStorageCapacity => keys(&storage.capacities),
             Kind::VolumeAttachment => names(&storage.attachments),
-            Kind::LimitRange | Kind::RuntimeClass | Kind::PriorityClass => Vec::new(),
+            _ => Vec::new(),
         };
         let unreadable = self.unreadable.keys().filter(|id| id.kind == kind).cloned();
         readable.into_iter().map(|key| ObjectRef { kind, key }).chain(unreadable).collect()

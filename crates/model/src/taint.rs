@@ -94,6 +94,8 @@ pub struct Toleration {
     pub key: Option<Symbol>,
     pub value: Option<Symbol>,
     pub effect: Option<Effect>,
+    /// For how long a NoExecute taint is borne.
+    pub seconds: Option<u32>,
 }
 
 impl Toleration {

@@ -16,3 +16,11 @@ pub fn printable(text: &str) -> String {
     let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().flat_map(|c| if is_unsafe(c) { c.escape_default().collect() } else { vec![c] }).collect()
 }
+
+/// The known word that `written` is most likely a slip for.
+pub fn likely<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let fold = |word: &str| word.chars().take(80).filter(|c| !"_-".contains(*c)).collect::<String>().to_lowercase();
+    let written = fold(written);
+    let distances = known.into_iter().map(|word| (strsim::damerau_levenshtein(&written, &fold(word)), word));
+    distances.min().filter(|(distance, word)| *distance <= (word.len() / 4).clamp(1, 3)).map(|(_, word)| word)
+}

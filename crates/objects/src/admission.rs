@@ -11,21 +11,30 @@ use crate::{
         pod::Pod,
         pod_spec::{PodSpec, Toleration, TolerationEffect},
         policy::{PriorityClass, RuntimeClass},
-        requests::{Granted, ResourceList, fill_absent},
+        requests::{Granted, ResourceRequirements, fill_absent},
         selector::NodeSelector,
     },
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Admission {
-    default_requests: BTreeMap<Key, ResourceList>,
+    defaults: BTreeMap<Key, ResourceRequirements>,
     runtime_classes: BTreeMap<Symbol, RuntimeClass>,
     priority_classes: BTreeMap<Symbol, PriorityClass>,
 }
 
-fn tolerate_node_failure(spec: &mut PodSpec) {
-    for key in [well_known::NOT_READY_TAINT, well_known::UNREACHABLE_TAINT] {
-        spec.tolerations.push(Toleration::of(key, TolerationEffect::NoExecute));
+const NODE_FAILURES: [&str; 2] = [well_known::NOT_READY_TAINT, well_known::UNREACHABLE_TAINT];
+
+fn tolerate_node_failure_briefly(spec: &mut PodSpec) {
+    for key in NODE_FAILURES {
+        let covers = |own: &Toleration| {
+            (own.key.is_empty() || own.key == key)
+                && matches!(own.effect, TolerationEffect::Any | TolerationEffect::NoExecute)
+        };
+        if !spec.tolerations.iter().any(covers) {
+            spec.tolerations
+                .push(Toleration { toleration_seconds: Some(300), ..Toleration::of(key, TolerationEffect::NoExecute) });
+        }
     }
 }
 
@@ -33,7 +42,7 @@ impl Admission {
     /// Keeps what admission depends on, and hands anything else back.
     pub fn absorb(&mut self, key: &Key, decoded: Decoded) -> Option<Decoded> {
         match decoded {
-            Decoded::DefaultRequests(requests) => drop(self.default_requests.insert(key.clone(), requests)),
+            Decoded::Defaults(defaults) => drop(self.defaults.insert(key.clone(), defaults)),
             Decoded::RuntimeClass(class) => drop(self.runtime_classes.insert(key.name.clone(), class)),
             Decoded::PriorityClass(class) => drop(self.priority_classes.insert(key.name.clone(), class)),
             other => return Some(other),
@@ -43,7 +52,7 @@ impl Admission {
 
     pub fn admit(&self, namespace: &Symbol, spec: &mut PodSpec, notes: &mut Notes) {
         self.default_resources(namespace, spec);
-        tolerate_node_failure(spec);
+        tolerate_node_failure_briefly(spec);
         if let Some(class) = self.runtime_classes.get(&spec.runtime_class_name) {
             spec.overhead = class.overhead.pod_fixed.clone();
             spec.node_selector.overlay(&class.scheduling.node_selector);
@@ -67,10 +76,11 @@ impl Admission {
             fill_absent(&mut spec.resources.requests, &from_containers);
             fill_absent(&mut spec.resources.requests, &spec.resources.limits);
         }
-        let ranges = self.default_requests.range(Key::new(namespace, &Symbol::default())..);
+        let ranges = self.defaults.range(Key::new(namespace, &Symbol::default())..);
         for (_, defaults) in ranges.take_while(|(key, _)| key.namespace == *namespace) {
             for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
-                fill_absent(&mut container.resources.requests, defaults);
+                fill_absent(&mut container.resources.requests, &defaults.requests);
+                fill_absent(&mut container.resources.limits, &defaults.limits);
             }
         }
     }
@@ -103,7 +113,7 @@ impl Admission {
         self.admit(&key.namespace, &mut pod.spec, notes);
         // Its controller picks the nodes before admission has added any toleration.
         pod.spec.tolerations.clone_from(&template.spec.tolerations);
-        tolerate_node_failure(&mut pod.spec);
+        pod.spec.tolerations.splice(0..0, NODE_FAILURES.map(|key| Toleration::of(key, TolerationEffect::NoExecute)));
         let network = pod.spec.host_network.then_some("network-unavailable");
         for name in ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"].into_iter().chain(network) {
             pod.spec
@@ -161,7 +171,7 @@ impl Translator {
     pub fn delete(&mut self, id: ObjectRef) -> Changes {
         match id.kind {
             Kind::DaemonSet => drop(self.daemon_sets.remove(&id.key)),
-            Kind::LimitRange => drop(self.admission.default_requests.remove(&id.key)),
+            Kind::LimitRange => drop(self.admission.defaults.remove(&id.key)),
             Kind::RuntimeClass => drop(self.admission.runtime_classes.remove(&id.key.name)),
             Kind::PriorityClass => drop(self.admission.priority_classes.remove(&id.key.name)),
             _ => return vec![(id, None)],
@@ -173,7 +183,7 @@ impl Translator {
     pub fn forget(&mut self, kind: Kind) {
         match kind {
             Kind::DaemonSet => self.daemon_sets.clear(),
-            Kind::LimitRange => self.admission.default_requests.clear(),
+            Kind::LimitRange => self.admission.defaults.clear(),
             Kind::RuntimeClass => self.admission.runtime_classes.clear(),
             Kind::PriorityClass => self.admission.priority_classes.clear(),
             _ => {}

@@ -11,7 +11,7 @@ use crate::{
         non_empty,
         pod::Pod,
         policy::{Budget, LimitRange, PriorityClass, RuntimeClass},
-        requests::ResourceList,
+        requests::ResourceRequirements,
         storage::{Attachment, Capacity, Claim, CsiNode, Driver, StorageClass, Volume},
         workload::{Workload, rival_in},
     },
@@ -26,7 +26,7 @@ pub(crate) enum Decoded {
     ClaimManifest(Box<Claim>),
     Workload(Box<Workload>),
     StorageClass(Box<StorageClass>),
-    DefaultRequests(ResourceList),
+    Defaults(ResourceRequirements),
     RuntimeClass(RuntimeClass),
     PriorityClass(PriorityClass),
 }
@@ -74,7 +74,7 @@ fn decode_rest(id: &ObjectRef, metadata: Metadata, json: &str) -> Result<Decoded
         Kind::CSIDriver => Object::Driver(parse::<Driver>(json)?.spec.storage_capacity),
         Kind::CSIStorageCapacity => Object::StorageCapacity(parse::<Capacity>(json)?.into_model()),
         Kind::VolumeAttachment => Object::Attachment(parse::<Attachment>(json)?.into_model()),
-        Kind::LimitRange => return Ok(Decoded::DefaultRequests(parse::<LimitRange>(json)?.default_requests())),
+        Kind::LimitRange => return Ok(Decoded::Defaults(parse::<LimitRange>(json)?.defaults())),
         Kind::RuntimeClass => return parse(json).map(Decoded::RuntimeClass),
         Kind::PriorityClass => return parse(json).map(Decoded::PriorityClass),
         _ => {

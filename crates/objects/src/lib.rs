@@ -12,6 +12,7 @@ mod input;
 mod inventory;
 pub mod kapsule;
 mod problem;
+mod scenario;
 
 pub use admission::Translator;
 pub use decode::identify;

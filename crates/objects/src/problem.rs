@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use model::likely;
 use serde::Deserialize;
 use serde_path_to_error::Segment;
 
@@ -50,14 +51,6 @@ impl fmt::Display for Problem {
 
 pub(crate) fn ensure(holds: bool, path: &str, message: &str) -> Result<(), Problem> {
     if holds { Ok(()) } else { Err(Problem::new(path, message)) }
-}
-
-/// The known word that `written` is most likely a slip for.
-pub(crate) fn likely<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let fold = |word: &str| word.chars().take(80).filter(|c| !"_-".contains(*c)).collect::<String>().to_lowercase();
-    let written = fold(written);
-    let distances = known.into_iter().map(|word| (strsim::damerau_levenshtein(&written, &fold(word)), word));
-    distances.min().filter(|(distance, word)| *distance <= (word.len() / 4).clamp(1, 3)).map(|(_, word)| word)
 }
 
 pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Problem> {

@@ -102,10 +102,10 @@ impl Connection {
 
     /// Lists everything that bears on placement. What may not be listed is noted, bar nodes and pods.
     pub async fn read_into(&self, inventory: &mut Inventory, notes: &mut Notes) -> Result<()> {
-        for &kind in Kind::ALL {
+        for &kind in inventory.kinds().iter().filter(|kind| **kind != Kind::Scenario) {
             match self.api.list(kind, None, |json| inventory.add_live(kind, json, notes)).await {
                 Ok(()) => {}
-                Err(Failure { status: Some(404), .. }) if kind.is_ours() => {}
+                Err(Failure { status: Some(404), .. }) if kind.is_ours() || kind == Kind::VerticalPodAutoscaler => {}
                 Err(failure @ Failure { status: Some(403 | 404), .. }) if !matches!(kind, Kind::Node | Kind::Pod) => {
                     inventory.mark_incomplete(kind, &failure.message, notes);
                 }

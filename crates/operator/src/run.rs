@@ -88,7 +88,7 @@ pub async fn run(connection: Connection, options: Options, stop: impl Future<Out
 }
 
 async fn check_crds(api: &Api, server: &str) -> Result<()> {
-    for &kind in Kind::ALL.iter().filter(|kind| kind.is_ours()) {
+    for &kind in Kind::WATCHED.iter().filter(|kind| kind.is_ours()) {
         match api.pages(kind, None).next().await {
             Err(Failure { status: Some(404), .. }) => {
                 bail!("the {kind} CRD is not installed; run `poolwright crds | kubectl apply --server-side -f -`")
@@ -124,7 +124,7 @@ impl Operator {
             driver.listen().await?;
             let (snapshot, is_synced) = (driver.engine.snapshot(), driver.engine.is_synced());
             let behind: Vec<Kind> =
-                if is_synced { snapshot.incomplete.iter().copied().collect() } else { Kind::ALL.into() };
+                if is_synced { snapshot.incomplete.iter().copied().collect() } else { Kind::WATCHED.into() };
             self.metrics.lead(&behind);
             let behind = Vec::from_iter(behind.iter().map(|kind| kind.plural()));
             self.health.report((!behind.is_empty()).then(|| format!("not watching {}", behind.join(", "))));

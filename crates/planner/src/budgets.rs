@@ -1,6 +1,6 @@
 //! How many more pods each application can spare, counted across every drain at once.
 
-use std::cell::OnceCell;
+use std::{cell::RefCell, rc::Rc};
 
 use model::{
     Code, DisruptionBudget, Key, Kind, ObjectRef, Owner, Pod, PodPhase, Reason, Shape, Snapshot, Symbol, Time,
@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::singleton;
 
+#[derive(Clone, Copy)]
 struct Tally<'a> {
     key: &'a Key,
     budget: &'a DisruptionBudget,
@@ -16,8 +17,6 @@ struct Tally<'a> {
     healthy: u32,
     desired: u32,
     allowed: u32,
-    /// What is left of `allowed` after the evictions of this plan and of the drains under way.
-    unspent: u32,
 }
 
 #[derive(Default)]
@@ -28,11 +27,15 @@ struct Replicas {
     unready: Vec<Time>,
 }
 
+/// Each budget and workload is counted when it is first asked about.
 pub(crate) struct Budgets<'a> {
     snapshot: &'a Snapshot,
-    tallies: Vec<Tally<'a>>,
-    covering: FxHashMap<&'a Shape, Vec<usize>>,
-    replicas: OnceCell<FxHashMap<(&'a Symbol, &'a Owner), Replicas>>,
+    tallies: RefCell<FxHashMap<&'a Key, Tally<'a>>>,
+    /// By shape: the first two budgets that select it.
+    covering: RefCell<FxHashMap<Shape, [Option<&'a Key>; 2]>>,
+    replicas: RefCell<FxHashMap<(Symbol, Owner), Rc<Replicas>>>,
+    /// By budget: the evictions of this plan and of the drains under way.
+    reserved: FxHashMap<&'a Key, u32>,
     /// By workload: how many Ready pods this plan evicts.
     evicted: FxHashMap<(&'a Symbol, &'a Owner), u32>,
 }
@@ -55,93 +58,74 @@ fn at_once(replicas: u32) -> u32 {
     (replicas / 4).max(1)
 }
 
+impl<'a> Tally<'a> {
+    fn count(snapshot: &'a Snapshot, key: &'a Key) -> Self {
+        let budget = &snapshot.budgets[key];
+        let shapes = budget.selector.iter().flat_map(|selector| snapshot.pods.shapes_matching(selector));
+        let own =
+            shapes.filter(|shape| shape.namespace == key.namespace).flat_map(|shape| snapshot.pods.of_shape(shape));
+        // The unseen are evictions that the cache does not show yet.
+        let (mut pods, mut healthy, mut unseen, mut scaled) = (0_u32, 0_u32, 0, FxHashSet::default());
+        for pod in own {
+            // As the disruption controller does, expect every replica of each controller.
+            let scale =
+                budget.desired_healthy.is_none().then(|| pod.controller()).flatten().filter(|id| id.kind != Kind::Job);
+            pods = pods.saturating_add(match scale.and_then(|id| snapshot.controllers.get_key_value(&id)) {
+                Some((id, controller)) => u32::from(scaled.insert(id)) * controller.replicas.min(1 << 20),
+                None => u32::from(pod.stops_by.is_none()),
+            });
+            healthy += u32::from(pod.ready && !is_going(snapshot, pod));
+            unseen += u32::from(snapshot.evicting.contains(&pod.key));
+        }
+        let desired = budget.desired_healthy.unwrap_or_else(|| match (budget.min_available, budget.max_unavailable) {
+            (Some(available), _) => available.of(pods),
+            (_, Some(unavailable)) => pods.saturating_sub(unavailable.of(pods)),
+            // The disruption controller allows nothing under a budget that states no number.
+            (None, None) => pods,
+        });
+        let reported = budget.disruptions_allowed.map_or(u32::MAX, |allowed| allowed.saturating_sub(unseen));
+        let allowed = healthy.saturating_sub(desired).min(reported);
+        Self { key, budget, expected: budget.expected_pods.unwrap_or(pods), healthy, desired, allowed }
+    }
+}
+
 impl<'a> Budgets<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let budgets: Vec<_> = snapshot.budgets.iter().collect();
-        let mut covering: FxHashMap<&Shape, Vec<usize>> = FxHashMap::default();
-        // For each budget: the pods expected, the healthy ones, and the evictions that the cache does not show yet.
-        let (mut counts, mut scaled) = (vec![(0, 0, 0); budgets.len()], FxHashSet::default());
-        for pod in snapshot.pods.values().filter(|pod| !budgets.is_empty() && pod.phase != PodPhase::Finished) {
-            let own = covering.entry(&pod.shape).or_insert_with(|| {
-                let first = budgets.partition_point(|(key, _)| key.namespace < pod.key.namespace);
-                let near = (first..budgets.len()).take_while(|&at| budgets[at].0.namespace == pod.key.namespace);
-                near.filter(|&at| {
-                    budgets[at].1.selector.as_ref().is_some_and(|selector| selector.matches(&pod.shape.labels))
-                })
-                .collect()
-            });
-            for &at in own.iter() {
-                // As the disruption controller does, expect every replica of each controller.
-                let scale =
-                    pod.controller().filter(|id| id.kind != Kind::Job && budgets[at].1.desired_healthy.is_none());
-                counts[at].0 += match scale.and_then(|id| snapshot.controllers.get_key_value(&id)) {
-                    Some((id, controller)) => {
-                        if scaled.insert((at, id)) {
-                            controller.replicas.min(1 << 20)
-                        } else {
-                            0
-                        }
-                    }
-                    None => u32::from(pod.stops_by.is_none()),
-                };
-                counts[at].1 += u32::from(pod.ready && !is_going(snapshot, pod));
-                counts[at].2 += u32::from(snapshot.evicting.contains(&pod.key));
-            }
-        }
-        let tallies = budgets.into_iter().zip(counts).map(|((key, budget), (pods, healthy, unseen))| {
-            let from_spec = || match (budget.min_available, budget.max_unavailable) {
-                (Some(available), _) => available.of(pods),
-                (_, Some(unavailable)) => pods.saturating_sub(unavailable.of(pods)),
-                // The disruption controller allows nothing under a budget that states no number.
-                (None, None) => pods,
-            };
-            let desired = budget.desired_healthy.unwrap_or_else(from_spec);
-            let reported = budget.disruptions_allowed.map_or(u32::MAX, |allowed| allowed.saturating_sub(unseen));
-            let allowed = healthy.saturating_sub(desired).min(reported);
-            Tally {
-                key,
-                budget,
-                expected: budget.expected_pods.unwrap_or(pods),
-                healthy,
-                desired,
-                allowed,
-                unspent: allowed,
-            }
-        });
-        Self {
-            snapshot,
-            tallies: tallies.collect(),
-            covering,
-            replicas: OnceCell::new(),
-            evicted: FxHashMap::default(),
-        }
+        let (tallies, covering, replicas, reserved, evicted) = Default::default();
+        Self { snapshot, tallies, covering, replicas, reserved, evicted }
     }
 
-    fn covering(&self, pod: &Pod) -> &[usize] {
-        self.covering.get(&pod.shape).map_or(&[], Vec::as_slice)
+    fn covering(&self, pod: &Pod) -> [Option<&'a Key>; 2] {
+        if self.snapshot.budgets.is_empty() {
+            return [None; 2];
+        }
+        *self.covering.borrow_mut().entry(pod.shape.clone()).or_insert_with(|| {
+            let later = self.snapshot.budgets.range(Key::new(&pod.key.namespace, &Symbol::default())..);
+            let mut own = later.take_while(|(key, _)| key.namespace == pod.key.namespace).filter(|(_, budget)| {
+                budget.selector.as_ref().is_some_and(|selector| selector.matches(&pod.shape.labels))
+            });
+            [(); 2].map(|()| own.next().map(|(key, _)| key))
+        })
     }
 
     pub fn is_covered(&self, pod: &Pod) -> bool {
-        !self.covering(pod).is_empty()
+        self.covering(pod)[0].is_some()
     }
 
     /// The budget that evicting the pod would draw on, by the Eviction API's rules.
-    fn charged(&self, pod: &Pod) -> Result<Option<usize>, Reason> {
-        match *self.covering(pod) {
+    fn charged(&self, pod: &Pod) -> Result<Option<Tally<'a>>, Reason> {
+        match self.covering(pod) {
             _ if pod.phase == PodPhase::Pending => Ok(None),
-            [] => Ok(None),
-            [at] => {
-                let Tally { budget, healthy, desired, .. } = &self.tallies[at];
-                let free = !pod.ready && (budget.always_allows_unready || (healthy >= desired && *desired > 0));
-                Ok((!free).then_some(at))
+            [None, _] => Ok(None),
+            [Some(key), None] => {
+                let tally = *self.tallies.borrow_mut().entry(key).or_insert_with(|| Tally::count(self.snapshot, key));
+                let is_met = tally.healthy >= tally.desired && tally.desired > 0;
+                Ok((pod.ready || !(tally.budget.always_allows_unready || is_met)).then_some(tally))
             }
-            [a, b, ..] => {
-                let (a, b) = (&self.tallies[a].key.name, &self.tallies[b].key.name);
-                Err(Reason::new(
-                    Code::PdbOverlap,
-                    format!("{} is under two disruption budgets, {a} and {b}, so it cannot be evicted", pod.key),
-                ))
-            }
+            [Some(Key { name: a, .. }), Some(Key { name: b, .. })] => Err(Reason::new(
+                Code::PdbOverlap,
+                format!("{} is under two disruption budgets, {a} and {b}, so it cannot be evicted", pod.key),
+            )),
         }
     }
 
@@ -156,14 +140,14 @@ impl<'a> Budgets<'a> {
 
     /// The first of the budgets that cover the pod.
     pub fn of(&self, pod: &Pod) -> Option<ObjectRef> {
-        let key = self.tallies[*self.covering(pod).first()?].key.clone();
+        let key = self.covering(pod)[0]?.clone();
         Some(ObjectRef { kind: Kind::PodDisruptionBudget, key })
     }
 
     /// Why its budget would refuse it even with every replica healthy.
     pub fn always_blocks(&self, pod: &Pod) -> Option<Reason> {
         let tally = match self.charged(pod) {
-            Ok(at) => &self.tallies[at?],
+            Ok(tally) => &tally?,
             Err(overlap) => return Some(overlap),
         };
         let Tally { key, desired, expected, .. } = tally;
@@ -176,14 +160,11 @@ impl<'a> Budgets<'a> {
         })
     }
 
-    fn refusal(&self, pod: &Pod, left: fn(&Tally<'_>) -> u32) -> Option<Reason> {
+    fn refusal(&self, pod: &Pod, left: impl Fn(&Tally<'a>) -> u32) -> Option<Reason> {
         match self.charged(pod) {
-            Ok(at) => at
-                .map(|at| &self.tallies[at])
-                .filter(|tally| left(tally) == 0 && !self.is_spared(pod, tally))
-                .map(|tally| {
-                    Reason::new(Code::PdbBlocks, format!("the disruption budget {} allows no eviction", tally.key))
-                }),
+            Ok(tally) => tally.filter(|tally| left(tally) == 0 && !self.is_spared(pod, tally)).map(|tally| {
+                Reason::new(Code::PdbBlocks, format!("the disruption budget {} allows no eviction", tally.key))
+            }),
             Err(overlap) => Some(overlap),
         }
     }
@@ -195,40 +176,38 @@ impl<'a> Budgets<'a> {
 
     /// Why its budget would refuse it after the other evictions.
     pub fn is_spent(&self, pod: &Pod) -> Option<Reason> {
-        self.refusal(pod, |tally| tally.unspent)
+        self.refusal(pod, |tally| tally.allowed.saturating_sub(self.reserved.get(tally.key).copied().unwrap_or(0)))
     }
 
     /// Sets aside the pod's share of its budget.
     pub fn reserve(&mut self, pod: &Pod) {
-        if let Ok(Some(at)) = self.charged(pod) {
-            self.tallies[at].unspent = self.tallies[at].unspent.saturating_sub(1);
+        if let Ok(Some(tally)) = self.charged(pod) {
+            *self.reserved.entry(tally.key).or_default() += 1;
         }
     }
 
-    fn all_replicas(&self) -> &FxHashMap<(&'a Symbol, &'a Owner), Replicas> {
-        self.replicas.get_or_init(|| {
-            let mut all: FxHashMap<_, Replicas> = FxHashMap::default();
-            for pod in self.snapshot.pods.values().filter(|pod| pod.phase != PodPhase::Finished) {
-                let Some(replicas) = workload(pod).map(|workload| all.entry(workload).or_default()) else { continue };
+    fn replicas_of(&self, namespace: &Symbol, owner: &Owner) -> Rc<Replicas> {
+        let count = || {
+            let mut replicas = Replicas::default();
+            for pod in self.snapshot.pods.of_owner(namespace, owner).filter(|pod| workload(pod).is_some()) {
                 match (is_going(self.snapshot, pod), pod.ready) {
                     (true, _) => replicas.stopping += 1,
                     (false, true) => replicas.ready += 1,
                     (false, false) => replicas.unready.push(pod.created),
                 }
             }
-            all
-        })
+            Rc::new(replicas)
+        };
+        self.replicas.borrow_mut().entry((namespace.clone(), owner.clone())).or_insert_with(count).clone()
     }
 
     /// How many Ready pods a controller has.
     pub fn ready(&self, id: &ObjectRef) -> u32 {
-        let owner = Owner { kind: Some(id.kind), name: id.key.name.clone() };
-        let all: &FxHashMap<(&Symbol, &Owner), Replicas> = self.all_replicas();
-        all.get(&(&id.key.namespace, &owner)).map_or(0, |replicas| replicas.ready)
+        self.replicas_of(&id.key.namespace, &Owner { kind: Some(id.kind), name: id.key.name.clone() }).ready
     }
 
-    fn replicas(&self, pod: &'a Pod) -> Option<(u32, &Replicas)> {
-        let replicas = self.all_replicas().get(&workload(pod)?)?;
+    fn replicas(&self, pod: &'a Pod) -> Option<(u32, Rc<Replicas>)> {
+        let replicas = workload(pod).map(|(namespace, owner)| self.replicas_of(namespace, owner))?;
         let wanted =
             pod.controller().and_then(|id| self.snapshot.controllers.get(&id)).map(|controller| controller.replicas);
         Some((wanted.unwrap_or(replicas.ready + replicas.stopping + replicas.unready.len() as u32), replicas))

@@ -75,7 +75,7 @@ impl<'a> Disruptor<'_, 'a> {
     fn evictions(&self, intent: &Intent, draft: &Draft) -> Vec<&'a Pod> {
         let member = &self.fleet.members[intent.host];
         let drains = member.node.ready || intent.kind != OperationType::Reboot;
-        let pods = member.pods.iter().copied().filter(|pod| drains && blockers::holds_node(pod, draft.now));
+        let pods = member.pods.iter().filter(|pod| drains && blockers::holds_node(pod, draft.now));
         pods.filter(|pod| !is_going(self.fleet.snapshot, pod)).collect()
     }
 

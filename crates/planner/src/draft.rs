@@ -55,6 +55,10 @@ impl Draft {
         self.waits.entry(node.clone()).or_insert(reason);
     }
 
+    pub fn is_waiting(&self) -> bool {
+        !self.waits.is_empty()
+    }
+
     /// Adds or removes a finalizer, unless it is as wanted already.
     pub fn set_finalizer(&mut self, object: ObjectRef, meta: &Meta, finalizer: &str, wanted: bool) {
         let present = meta.finalizers.iter().any(|known| known == finalizer);

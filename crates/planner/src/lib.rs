@@ -25,7 +25,9 @@ mod singleton;
 mod status;
 mod world;
 
-use model::{Settings, Snapshot, Symbol, Time};
+use std::time::Duration;
+
+use model::{Operation, Settings, Snapshot, Symbol, Time};
 pub use plan::{
     Action, Cost, GateChange, GateEvent, Gauges, Launch, NodePatch, Notice, Plan, Removal, RollBlocker, RuleTally, Step,
 };
@@ -48,6 +50,15 @@ fn settings_of(snapshot: &Snapshot) -> Settings {
 }
 
 pub fn plan(snapshot: &Snapshot, now: Time, pace: Pace) -> Plan {
+    plan_with(snapshot, now, pace, true)
+}
+
+/// A live plan that looks for no savings, which is most of a plan's work. Nodes that are unneeded keep their timers.
+pub fn follow_up(snapshot: &Snapshot, now: Time) -> Plan {
+    plan_with(snapshot, now, Pace::Live, false)
+}
+
+fn plan_with(snapshot: &Snapshot, now: Time, pace: Pace, seeks_savings: bool) -> Plan {
     let settings = settings_of(snapshot);
     let mut draft = Draft::new(snapshot, now);
     let fleet = Fleet::survey(snapshot, &settings, pace, &mut draft);
@@ -67,7 +78,7 @@ pub fn plan(snapshot: &Snapshot, now: Time, pace: Pace) -> Plan {
     if pace == Pace::Live {
         roll::plan(&mut disruptor, &mut draft);
     }
-    let unneeded = scale_down::plan(&mut disruptor, &mut draft);
+    let unneeded = scale_down::plan(&mut disruptor, seeks_savings, &mut draft);
     orders::lowered_sizes(&mut disruptor, &mut draft);
     // In the end, a node that is removed is not also replaced.
     if pace == Pace::Preview {
@@ -83,6 +94,9 @@ pub fn plan(snapshot: &Snapshot, now: Time, pace: Pace) -> Plan {
     }
     status::report(&fleet, &mut draft);
     history::prune(snapshot, &mut draft);
+    draft.plan.review_every = (settings.scale_down_unneeded_time / 10).min(Duration::from_mins(1));
+    draft.plan.is_busy =
+        draft.is_waiting() || snapshot.pods.pending().len() > 0 || snapshot.operations.values().any(Operation::is_open);
     draft.finish()
 }
 

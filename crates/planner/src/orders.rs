@@ -58,7 +58,7 @@ fn remove_some(
     let mut intents: Vec<_> = hosts.map(|host| Intent::new(host, pool, OperationType::Remove, cause.clone())).collect();
     intents.sort_by_cached_key(|intent| {
         let member = &fleet.members[intent.host];
-        (member.node.ready, disruptor.refusal_by_pdb(intent, draft).is_err(), member.pods.len())
+        (member.node.ready, disruptor.refusal_by_pdb(intent, draft).is_err(), member.pods.iter().len())
     });
     let (mut left, mut first) = (most, None);
     for intent in intents {

@@ -14,6 +14,10 @@ pub struct Plan {
     pub notices: Vec<Notice>,
     /// When to plan again if nothing changes.
     pub wake: Option<Time>,
+    /// How often it is worth looking for savings.
+    pub review_every: Duration,
+    /// Something is under way or waiting, which a pod that runs on a node could move on.
+    pub is_busy: bool,
     pub launches: Vec<Launch>,
     pub removals: Vec<Removal>,
     pub replacements: Vec<Removal>,

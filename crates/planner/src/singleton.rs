@@ -41,15 +41,10 @@ pub(crate) fn surge(snapshot: &Snapshot, pod: &Pod) -> Option<Result<Release, St
 /// Whether nothing needs a released pod any more.
 pub(crate) fn is_replaced(snapshot: &Snapshot, pod: &Pod, release: &Release) -> bool {
     let id = controller(Kind::ReplicaSet, pod, &release.replica_set);
-    let neighbours = snapshot.pods.range(Key::new(&pod.key.namespace, &Symbol::default())..);
-    let mut siblings = neighbours.map(|(_, other)| other).take_while(|other| other.key.namespace == pod.key.namespace);
-    let takes_over = |other: &Pod| {
-        other.ready
-            && other.released.is_none()
-            && other.node != pod.node
-            && !is_going(snapshot, other)
-            && other.controller().as_ref() == Some(&id)
-    };
+    let owner = model::Owner { kind: Some(id.kind), name: id.key.name.clone() };
+    let mut siblings = snapshot.pods.of_owner(&pod.key.namespace, &owner);
+    let takes_over =
+        |other: &Pod| other.ready && other.released.is_none() && other.node != pod.node && !is_going(snapshot, other);
     let unwanted = snapshot.controllers.get(&id).is_none_or(|set| set.replicas == 0);
     (unwanted && !snapshot.incomplete.contains(&Kind::ReplicaSet)) || siblings.any(takes_over)
 }
@@ -58,7 +53,7 @@ pub(crate) fn is_replaced(snapshot: &Snapshot, pod: &Pod, release: &Release) -> 
 /// Returns whether there are any.
 pub(crate) fn restore_abandoned(snapshot: &Snapshot, is_over: impl Fn(&Symbol) -> bool, draft: &mut Draft) -> bool {
     let actions = draft.plan.actions.len();
-    for (pod, release) in snapshot.pods.values().filter_map(|pod| Some((pod, pod.released.as_ref()?))) {
+    for (pod, release) in snapshot.pods.released().filter_map(|pod| Some((pod, pod.released.as_ref()?))) {
         if is_going(snapshot, pod) || !pod.node.as_ref().is_some_and(&is_over) {
             continue;
         }

@@ -1,8 +1,6 @@
 //! The cluster as it will be once what is under way has happened, for trying placements in.
 
-use std::sync::Arc;
-
-use model::{Key, Pod, PodRole, Shape, Sizing, Taint, well_known};
+use model::{Pod, PodRole, Pods, Shape, Sizing, Taint, well_known};
 use rustc_hash::FxHashMap;
 use scheduling::{Cluster, Host, HostId, Occupant};
 
@@ -15,8 +13,11 @@ use crate::{
 /// A member's index in the fleet is also its host's ID.
 pub(crate) struct World<'a> {
     pub cluster: Cluster<'a>,
-    /// By member: its pods that take up room.
-    pub residents: Vec<Vec<(&'a Pod, Occupant)>>,
+    /// By member: its pods that take up room, once they have been needed.
+    residents: Vec<Option<Vec<(&'a Pod, Occupant)>>>,
+    /// Pods below this priority take up none.
+    least_priority: i32,
+    pods: &'a Pods,
     /// By member: whether the plan counts on it for a pod that is not there yet.
     pub promised: Vec<bool>,
     /// By member: whether its pods have been moved off, so that it takes none.
@@ -67,31 +68,30 @@ fn host(member: &Member<'_>, pool: Option<&PoolView<'_>>, fleet: &Fleet<'_>) -> 
     host
 }
 
+fn takes_room(pod: &Pod, least_priority: i32) -> bool {
+    pod.role != PodRole::Ordinary || pod.shape.priority >= least_priority
+}
+
 impl<'a> World<'a> {
     pub fn new(fleet: &Fleet<'a>) -> Self {
         let snapshot = fleet.snapshot;
-        let mut cluster = Cluster::new(snapshot);
-        let pending = || snapshot.pods.values().filter(|pod| pod.is_pending() && !fleet.is_expendable(pod));
+        let mut cluster =
+            Cluster::of(snapshot, |id, _| host(&fleet.members[id], fleet.pool_of(&fleet.members[id]), fleet));
+        let pending = || snapshot.pods.pending().filter(|pod| !fleet.is_expendable(pod));
         // The scheduler preempts expendable pods to make room, unless a pod that may need the room forbids it.
-        let expendables_yield =
-            !snapshot.pods.values().any(|pod| pod.shape.never_preempts && !fleet.is_expendable(pod));
-
-        let mut residents = Vec::with_capacity(fleet.members.len());
-        for member in &fleet.members {
-            let id = cluster.add_host(Arc::new(host(member, fleet.pool_of(member), fleet)));
-            let pods = member
-                .pods
-                .iter()
-                .filter(|pod| !(expendables_yield && pod.role == PodRole::Ordinary && fleet.is_expendable(pod)));
-            let own: Vec<_> = pods.map(|pod| (*pod, cluster.occupant(pod))).collect();
-            own.iter().for_each(|(_, occupant)| cluster.place(occupant, id));
-            residents.push(own);
-
-            let daemons: Vec<Key> = (member.pods.iter().filter(|pod| pod.role == PodRole::Daemon))
-                .filter_map(|pod| Some(pod.controller()?.key))
-                .collect();
+        let cutoff = fleet.settings.expendable_pods_priority_cutoff;
+        let expendables_yield = fleet.has_expendables()
+            && !snapshot.pods.shapes().any(|shape| shape.never_preempts && shape.priority >= cutoff);
+        let least_priority = if expendables_yield { cutoff } else { i32::MIN };
+        for (id, member) in fleet.members.iter().enumerate() {
+            if expendables_yield {
+                for pod in member.pods.iter().filter(|pod| !takes_room(pod, least_priority)) {
+                    let occupant = cluster.occupant(pod);
+                    cluster.unplace(&occupant, id);
+                }
+            }
             for (key, shape) in &snapshot.daemon_sets {
-                if !daemons.contains(key) && cluster.host(id).admits(&shape.filter) {
+                if !member.pods.has_pod_of(key) && cluster.host(id).admits(&shape.filter) {
                     let daemon = cluster.occupant_of(shape);
                     cluster.place(&daemon, id);
                 }
@@ -106,7 +106,27 @@ impl<'a> World<'a> {
             }
         }
         let (closed, added) = (vec![false; fleet.members.len()], vec![0; fleet.pools.len()]);
-        Self { cluster, residents, promised, closed, coming: Vec::new(), added, hints: FxHashMap::default() }
+        let (residents, pods) = (vec![None; fleet.members.len()], &snapshot.pods);
+        Self {
+            cluster,
+            residents,
+            least_priority,
+            pods,
+            promised,
+            closed,
+            coming: Vec::new(),
+            added,
+            hints: FxHashMap::default(),
+        }
+    }
+
+    fn residents(&mut self, host: HostId) -> &mut Vec<(&'a Pod, Occupant)> {
+        self.residents[host].get_or_insert_with(|| {
+            let pods = self.pods.on(&self.cluster.host(host).name).iter();
+            pods.filter(|pod| takes_room(pod, self.least_priority))
+                .map(|pod| (pod, self.cluster.occupant(pod)))
+                .collect()
+        })
     }
 
     /// Usable nodes: those that are wanted before those that are unneeded or outdated, and the fullest first.
@@ -130,8 +150,8 @@ impl<'a> World<'a> {
         destinations: &[HostId],
         keep_spread: bool,
     ) -> Result<Vec<Move<'a>>, Stuck<'a>> {
+        let mut moving: Vec<_> = self.residents(source).iter().filter(|(pod, _)| chosen(pod)).cloned().collect();
         let (cluster, closed) = (&mut self.cluster, &self.closed);
-        let mut moving: Vec<_> = self.residents[source].iter().filter(|(pod, _)| chosen(pod)).collect();
         moving.sort_by_key(|(pod, _)| {
             std::cmp::Reverse((pod.shape.affinity.is_empty(), pod.shape.requests.cpu, pod.shape.requests.memory))
         });
@@ -160,10 +180,11 @@ impl<'a> World<'a> {
             moving.iter().for_each(|(_, occupant)| cluster.place(occupant, source));
             return Err(Stuck { pod, by_spread });
         }
-        self.residents[source].retain(|(pod, _)| !chosen(pod));
-        for step in moved.iter().filter(|step| step.host < self.closed.len()) {
+        self.residents(source).retain(|(pod, _)| !chosen(pod));
+        let members = self.closed.len();
+        for step in moved.iter().filter(|step| step.host < members) {
             self.promised[step.host] = true;
-            self.residents[step.host].push((step.pod, step.after.clone()));
+            self.residents(step.host).push((step.pod, step.after.clone()));
         }
         self.closed[source] = true;
         Ok(moved)
@@ -173,8 +194,12 @@ impl<'a> World<'a> {
         for Move { pod, host, before, after } in moves {
             self.cluster.unplace(&after, host);
             self.cluster.place(&before, source);
-            self.residents.get_mut(host).into_iter().for_each(|pods| pods.retain(|(other, _)| other.key != pod.key));
-            self.residents[source].push((pod, before));
+            self.residents
+                .get_mut(host)
+                .into_iter()
+                .flatten()
+                .for_each(|pods| pods.retain(|(other, _)| other.key != pod.key));
+            self.residents(source).push((pod, before));
         }
         self.closed[source] = false;
     }
@@ -215,7 +240,7 @@ impl<'a> World<'a> {
     ) -> Result<Vec<Move<'a>>, Stuck<'a>> {
         let before = self.coming.len();
         // Each round adds a node that takes at least one more pod.
-        for _ in 0..self.residents[source].len() {
+        for _ in 0..self.residents(source).len() {
             self.forget_hints();
             let all: Vec<HostId> =
                 destinations.iter().copied().chain(self.coming.iter().map(|(host, _)| *host)).collect();

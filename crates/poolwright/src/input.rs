@@ -64,20 +64,30 @@ pub struct Source {
 }
 
 impl Input {
-    pub fn read(&self) -> Result<(Snapshot, Notes)> {
-        if let Some(path) = self.stray.first() {
-            return Err(anyhow!("unexpected argument {path:?}; files are given with -f, as in `-f {path}`"));
+    pub fn source(&self) -> Result<&Source> {
+        match self.stray.first() {
+            Some(path) => Err(anyhow!("unexpected argument {path:?}; files are given with -f, as in `-f {path}`")),
+            None => Ok(&self.source),
         }
-        self.source.read()
+    }
+
+    pub fn read(&self) -> Result<(Snapshot, Notes)> {
+        self.source()?.read()
     }
 }
 
 impl Source {
     pub fn read(&self) -> Result<(Snapshot, Notes)> {
+        let (inventory, mut notes) = self.gather(&self.files, Inventory::new)?;
+        Ok((inventory.finish(&mut notes)?, notes))
+    }
+
+    /// The files, the cluster or both, in an inventory that `empty` makes for a namespace.
+    pub fn gather(&self, files: &[PathBuf], empty: fn(&str) -> Inventory) -> Result<(Inventory, Notes)> {
         let mut notes = Notes::default();
-        let mut inventory = if self.live || self.files.is_empty() {
-            crate::commands::runtime()?.block_on(self.read_live(&mut notes)).map_err(|error| {
-                match self.files.is_empty() {
+        let mut inventory = if self.live || files.is_empty() {
+            crate::commands::runtime()?.block_on(self.read_live(empty, &mut notes)).map_err(|error| {
+                match files.is_empty() {
                     true => anyhow!("{}. To work from files instead, give -f", crate::describe(&error)),
                     false => error,
                 }
@@ -86,18 +96,17 @@ impl Source {
             if self.cluster.is_given() {
                 notes.warn("only the files are read; add --live to lay them over the cluster");
             }
-            Inventory::new(self.namespace.as_deref().unwrap_or("default"))
+            empty(self.namespace.as_deref().unwrap_or("default"))
         };
-        if !self.files.is_empty() {
-            objects::read_paths(&self.files, &mut notes, &mut |document, notes| inventory.add(document, notes))?;
+        if !files.is_empty() {
+            objects::read_paths(files, &mut notes, &mut |document, notes| inventory.add(document, notes))?;
         }
-        let snapshot = inventory.finish(&mut notes)?;
-        Ok((snapshot, notes))
+        Ok((inventory, notes))
     }
 
-    async fn read_live(&self, notes: &mut Notes) -> Result<Inventory> {
+    async fn read_live(&self, empty: fn(&str) -> Inventory, notes: &mut Notes) -> Result<Inventory> {
         let connection = Connection::open(&self.cluster.target()).await?;
-        let mut inventory = Inventory::new(self.namespace.as_deref().unwrap_or(connection.namespace()));
+        let mut inventory = empty(self.namespace.as_deref().unwrap_or(connection.namespace()));
         connection.read_into(&mut inventory, notes).await?;
         if self.namespace.is_some() {
             inventory.drop_pending_pods_elsewhere(notes);

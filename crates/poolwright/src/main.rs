@@ -23,6 +23,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the cluster through time: a storm, a rollout, a drain or a lost zone
+    Simulate(commands::simulate::Arguments),
     /// Show which nodes would be added and removed, and what they cost
     Plan(commands::plan::Arguments),
     /// Show where each pending pod could run
@@ -49,6 +51,11 @@ enum Command {
     Install(commands::install::Arguments),
     /// Print the CustomResourceDefinitions
     Crds(commands::install::Definitions),
+    /// Print the JSON Schema of a kind, for editors and validators
+    Schema {
+        /// NodePool, Autoscaler, NodeReadinessRule or Scenario
+        kind: String,
+    },
     /// Remove Poolwright's taints and finalizers once the operator is gone
     Release(commands::release::Arguments),
     /// Print the completion script for a shell
@@ -88,6 +95,8 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
 
 fn main() -> ExitCode {
     let outcome = match parse().command {
+        Command::Simulate(arguments) => commands::simulate::run(&arguments),
+        Command::Schema { kind } => commands::install::schema(&kind),
         Command::Plan(arguments) => commands::plan::run(&arguments),
         Command::Fit(arguments) => commands::fit::run(&arguments),
         Command::Sandbox(arguments) => commands::sandbox::run(&arguments),

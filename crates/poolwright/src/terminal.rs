@@ -55,8 +55,13 @@ impl Page {
     }
 
     pub fn paragraph(&mut self, indent: usize, text: &str) {
-        let indent = " ".repeat(indent);
-        let options = textwrap::Options::new(WIDTH).initial_indent(&indent).subsequent_indent(&indent);
+        self.item(&" ".repeat(indent), text);
+    }
+
+    /// Text that hangs beside a label of Poolwright's own.
+    pub fn item(&mut self, label: &str, text: &str) {
+        let indent = " ".repeat(label.len());
+        let options = textwrap::Options::new(WIDTH).initial_indent(label).subsequent_indent(&indent);
         self.0 += &textwrap::fill(
             &printable(text),
             options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation),

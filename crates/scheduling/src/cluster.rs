@@ -1,11 +1,11 @@
 //! The scratch cluster: which pods are on which nodes.
 
-use std::{rc::Rc, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, rc::Rc, sync::Arc};
 
 use fixedbitset::FixedBitSet;
 use model::{
-    Disk, Effect, HostPort, Interned, Labels, Node, NodeFilter, Pod, Resources, Shape, Snapshot, Symbol, Taint,
-    well_known,
+    Claim, Disk, Effect, HostPort, Interned, Key, Labels, Node, NodeFilter, Pod, PodShape, Resources, Shape, Snapshot,
+    Storage, Symbol, Taint, well_known,
 };
 use rustc_hash::FxHashMap;
 
@@ -64,6 +64,27 @@ pub(crate) struct HostState {
     pub free: Resources,
     pub ports: Vec<HostPort>,
     pub disks: Vec<Disk>,
+    /// The CPU and memory that scoring assumes of the placed containers that ask for none.
+    pub assumed: [i64; 2],
+}
+
+impl HostState {
+    fn new(host: Arc<Host>) -> Self {
+        Self {
+            free: host.allocatable.clone(),
+            host,
+            present: false,
+            ports: Vec::new(),
+            disks: Vec::new(),
+            assumed: [0; 2],
+        }
+    }
+
+    fn charge(&mut self, shape: &PodShape, pods: i64) {
+        self.free.add(&shape.requests, -pods);
+        self.assumed[0] += shape.preferences.assumed_cpu * pods;
+        self.assumed[1] += shape.preferences.assumed_memory * pods;
+    }
 }
 
 /// Which hosts pass one node filter, worked out for the first `known` of them.
@@ -80,23 +101,78 @@ pub struct Cluster<'a> {
     pub(crate) admitted: FxHashMap<Interned<NodeFilter>, Admitted>,
 }
 
+impl Cluster<'static> {
+    /// An empty cluster that lasts while nodes, pods and volumes come and go, and that can score nodes.
+    pub fn standing(namespaces: BTreeMap<Symbol, Labels>, storage: Storage) -> Self {
+        let mut cluster = Self::new(Cow::Owned(namespaces), Cow::Owned(storage));
+        cluster.topology.scores = true;
+        cluster
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.ledger.storage
+    }
+
+    /// Unless there is one of that name. An ephemeral one is made anew.
+    pub fn add_claim(&mut self, key: Key, claim: Claim) {
+        if claim.ephemeral || !self.storage().claims.contains_key(&key) {
+            self.ledger.storage.to_mut().claims.insert(key, claim);
+        }
+    }
+
+    /// Binds the claims that waited for the pod to have a node. Make a new occupant afterwards.
+    pub fn provision(&mut self, occupant: &Occupant, host: HostId) -> Vec<(Key, Symbol)> {
+        occupant.volumes.as_ref().map_or(Vec::new(), |needs| self.ledger.provision(needs, &self.hosts[host].host))
+    }
+
+    /// Take its pods off first.
+    pub fn replace_host(&mut self, id: HostId, host: Arc<Host>) {
+        self.set_present(id, false);
+        self.topology.set_host(id, &host);
+        for (filter, admitted) in self.admitted.iter_mut().filter(|(_, admitted)| id < admitted.known) {
+            admitted.hosts.set(id, host.admits(filter));
+        }
+        self.hosts[id] = HostState::new(host);
+        self.set_present(id, true);
+    }
+}
+
 impl<'a> Cluster<'a> {
-    /// An empty cluster that takes its namespaces and storage from the snapshot.
-    pub fn new(snapshot: &'a Snapshot) -> Self {
+    fn new(namespaces: Cow<'a, BTreeMap<Symbol, Labels>>, storage: Cow<'a, Storage>) -> Self {
         Self {
             hosts: Vec::new(),
-            topology: Topology::new(&snapshot.namespaces),
-            ledger: Ledger::new(&snapshot.storage),
+            topology: Topology::new(namespaces),
+            ledger: Ledger::new(storage),
             admitted: FxHashMap::default(),
         }
     }
 
+    /// The snapshot's nodes in order, each as `host_of` has it, with their pods placed.
+    pub fn of(snapshot: &'a Snapshot, mut host_of: impl FnMut(HostId, &'a Node) -> Host) -> Self {
+        let mut cluster = Self::new(Cow::Borrowed(&snapshot.namespaces), Cow::Borrowed(&snapshot.storage));
+        let mut ids = FxHashMap::with_capacity_and_hasher(snapshot.nodes.len(), Default::default());
+        cluster.hosts.reserve(snapshot.nodes.len());
+        for (id, node) in snapshot.nodes.values().enumerate() {
+            ids.insert(&node.name, cluster.add_host(Arc::new(host_of(id, node))));
+            let (tenants, state) = (snapshot.pods.on(&node.name), &mut cluster.hosts[id]);
+            state.free.add(&tenants.requests, -1);
+            for pod in tenants.with_ports_or_volumes() {
+                state.ports.extend_from_slice(&pod.shape.host_ports);
+                state.disks.extend_from_slice(&pod.shape.disks);
+                if let Some(needs) = cluster.ledger.needs(&pod.shape, &pod.claims, false) {
+                    cluster.ledger.mount(&needs, id, &state.host);
+                }
+            }
+        }
+        cluster.topology.residents = Some((&snapshot.pods, ids));
+        cluster
+    }
+
     pub fn add_host(&mut self, host: Arc<Host>) -> HostId {
         let id = self.hosts.len();
-        self.topology.push_host(&host);
+        self.topology.set_host(id, &host);
         self.ledger.push_host();
-        let free = host.allocatable.clone();
-        self.hosts.push(HostState { host, present: false, free, ports: Vec::new(), disks: Vec::new() });
+        self.hosts.push(HostState::new(host));
         self.set_present(id, true);
         id
     }
@@ -137,7 +213,7 @@ impl<'a> Cluster<'a> {
     /// Puts the pod there, whether or not it fits.
     pub fn place(&mut self, occupant: &Occupant, host: HostId) {
         let (shape, state) = (self.topology.shape(occupant.class), &mut self.hosts[host]);
-        state.free.add(&shape.requests, -1);
+        state.charge(shape, 1);
         state.ports.extend_from_slice(&shape.host_ports);
         state.disks.extend_from_slice(&shape.disks);
         if let Some(needs) = &occupant.volumes {
@@ -146,7 +222,7 @@ impl<'a> Cluster<'a> {
         self.topology.count(occupant.class, host, 1);
     }
 
-    /// Undoes one `place`.
+    /// Undoes one `place`, or takes off a pod that the snapshot has there.
     pub fn unplace(&mut self, occupant: &Occupant, host: HostId) {
         fn take<T: PartialEq>(from: &mut Vec<T>, items: &[T]) {
             for item in items {
@@ -156,7 +232,7 @@ impl<'a> Cluster<'a> {
             }
         }
         let (shape, state) = (self.topology.shape(occupant.class), &mut self.hosts[host]);
-        state.free.add(&shape.requests, 1);
+        state.charge(shape, -1);
         take(&mut state.ports, &shape.host_ports);
         take(&mut state.disks, &shape.disks);
         if let Some(needs) = &occupant.volumes {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
-use model::{Code, Pod, PodPhase, Reason, Shape, Snapshot, Symbol};
+use model::{Code, Pod, Reason, Shape, Snapshot, Symbol};
 use rustc_hash::FxHashMap;
 
 use crate::{Cluster, Host, HostId, Misfit, Occupant};
@@ -32,23 +32,10 @@ struct Judge<'a> {
 
 /// Judges every pending pod against the nodes, and against each of `new_nodes` with its DaemonSet pods.
 pub fn judge<'a>(snapshot: &'a Snapshot, new_nodes: &[NewNode]) -> Vec<(&'a Pod, Rc<Verdict>)> {
-    let mut cluster = Cluster::new(snapshot);
-    let hosts: FxHashMap<&Symbol, HostId> = snapshot
-        .nodes
-        .values()
-        .map(|node| (&node.name, cluster.add_host(Arc::new(Host::of(node, snapshot)))))
-        .collect();
-    let mut nominees = Vec::new();
-    for pod in snapshot.pods.values().filter(|pod| pod.phase != PodPhase::Finished) {
-        let Some(&host) = pod.node.as_ref().or(pod.nominated_node.as_ref()).and_then(|node| hosts.get(node)) else {
-            continue;
-        };
-        let occupant = cluster.occupant(pod);
-        match pod.node {
-            Some(_) => cluster.place(&occupant, host),
-            None => nominees.push((pod, occupant, host)),
-        }
-    }
+    let mut cluster = Cluster::of(snapshot, |_, node| Host::of(node, snapshot));
+    let hosts: FxHashMap<&Symbol, HostId> = snapshot.nodes.keys().zip(0..).collect();
+    let nominees = snapshot.pods.pending().filter_map(|pod| Some((pod, *hosts.get(pod.nominated_node.as_ref()?)?)));
+    let nominees = nominees.map(|(pod, host)| (pod, cluster.occupant(pod), host)).collect();
     let new_nodes = new_nodes.iter().map(|NewNode { host, residents }| {
         let id = cluster.add_host(host.clone());
         cluster.set_present(id, false);
@@ -58,7 +45,7 @@ pub fn judge<'a>(snapshot: &'a Snapshot, new_nodes: &[NewNode]) -> Vec<(&'a Pod,
 
     let mut judge = Judge { cluster, real_nodes: hosts.len(), nominees, new_nodes };
     let mut by_shape: FxHashMap<&Shape, Rc<Verdict>> = FxHashMap::default();
-    let verdicts = snapshot.pods.values().filter(|pod| pod.is_pending()).map(|pod| {
+    let verdicts = snapshot.pods.pending().map(|pod| {
         let verdict = if pod.gated || !pod.claims.is_empty() || pod.nominated_node.is_some() {
             Rc::new(judge.verdict(pod))
         } else {

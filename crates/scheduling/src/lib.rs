@@ -1,4 +1,4 @@
-//! What kube-scheduler's default filters would say: where a pod fits, and why not.
+//! What kube-scheduler's default profile would say: where a pod fits, why not, and where it would land.
 //!
 //! A [`Cluster`] is a scratch copy in which nodes and pods can be added and taken away. Pods of one shape share
 //! their work: selectors are evaluated once per shape, node filters are bitsets, and the counts behind affinity and
@@ -8,6 +8,7 @@ mod cluster;
 mod filter;
 mod fit;
 mod misfit;
+mod score;
 mod topology;
 mod volumes;
 

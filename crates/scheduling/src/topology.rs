@@ -3,9 +3,12 @@
 //! Pods of one shape form a *class*. A *scope* divides the hosts into domains by one label. A *tally* counts, per
 //! domain of a scope, either the pods that some selectors match or the pods that hold one anti-affinity term.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
-use model::{AffinityTerm, Interned, Labels, NodeFilter, Operator, PodShape, Selector, Shape, Spread, Symbol};
+use fixedbitset::FixedBitSet;
+use model::{
+    AffinityTerm, Interned, Labels, NodeFilter, Operator, PodShape, Pods, Selector, Shape, Spread, Symbol, well_known,
+};
 use rustc_hash::FxHashMap;
 
 use crate::{Host, HostId};
@@ -36,6 +39,8 @@ enum Counted {
     MatchingAndStaying,
     /// Pods whose anti-affinity keeps the matching ones away.
     Repelling,
+    /// Pods that would like the matching ones near, by this weight.
+    Preferring(i32),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -72,7 +77,8 @@ struct Scope {
 }
 
 impl Scope {
-    fn push_host(&mut self, host: &Host) {
+    /// The host must be absent.
+    fn set_host(&mut self, id: HostId, host: &Host) {
         let next = self.domains.len() as Domain;
         let domain = host.labels.value(&self.key.label).map(|value| *self.domains.entry(value.clone()).or_insert(next));
         self.sizes.resize(self.domains.len(), 0);
@@ -80,7 +86,8 @@ impl Scope {
         let included = key.other_labels.iter().all(|label| host.labels.value(label).is_some())
             && key.selected_by.as_ref().is_none_or(|filter| filter.selects(&host.name, &host.labels))
             && key.tolerated_by.as_ref().is_none_or(|filter| filter.untolerated(&host.taints).is_none());
-        self.hosts.push((domain, included));
+        self.hosts.resize(self.hosts.len().max(id + 1), (None, false));
+        self.hosts[id] = (domain, included);
     }
 
     fn counted_domain(&self, host: HostId) -> Option<Domain> {
@@ -113,13 +120,23 @@ pub(crate) struct Rules {
     pub anti_affinity: Vec<TallyId>,
 }
 
+/// The tallies that a class consults when nodes are scored for it.
+#[derive(Default)]
+pub(crate) struct Leanings {
+    /// What the scheduler gives a replica that has no spread of its own.
+    pub default_spreads: Vec<SpreadRule>,
+    pub pods: Vec<(i32, TallyId)>,
+}
+
 struct Class {
     shape: Shape,
     terminating: bool,
-    /// Without zeros.
-    placed: FxHashMap<HostId, u32>,
+    /// Beyond those that the snapshot has there. Without zeros.
+    placed: FxHashMap<HostId, i32>,
     counted_in: Vec<TallyId>,
     repelled_by: Vec<TallyId>,
+    swayed_by: Vec<(i32, TallyId)>,
+    leanings: Option<Leanings>,
     /// Made on first use: most running pods are never moved.
     rules: Option<Rules>,
 }
@@ -127,7 +144,11 @@ struct Class {
 type Label = (Symbol, Symbol);
 
 pub(crate) struct Topology<'a> {
-    namespaces: &'a BTreeMap<Symbol, Labels>,
+    namespaces: Cow<'a, BTreeMap<Symbol, Labels>>,
+    /// The pods that are there without having been placed, and the hosts of their nodes. Few are ever looked at.
+    pub residents: Option<(&'a Pods, FxHashMap<&'a Symbol, HostId>)>,
+    /// Whether the pods' preferences for each other are counted.
+    pub scores: bool,
     hosts: Vec<(Arc<Host>, bool)>,
     classes: Vec<Class>,
     class_ids: FxHashMap<(Shape, bool), ClassId>,
@@ -151,9 +172,11 @@ fn bump<K: std::hash::Hash + Eq + Copy>(counts: &mut FxHashMap<K, u32>, key: K, 
 }
 
 impl<'a> Topology<'a> {
-    pub fn new(namespaces: &'a BTreeMap<Symbol, Labels>) -> Self {
+    pub fn new(namespaces: Cow<'a, BTreeMap<Symbol, Labels>>) -> Self {
         Self {
             namespaces,
+            residents: None,
+            scores: false,
             hosts: Vec::new(),
             classes: Vec::new(),
             class_ids: FxHashMap::default(),
@@ -168,9 +191,13 @@ impl<'a> Topology<'a> {
         }
     }
 
-    pub fn push_host(&mut self, host: &Arc<Host>) {
-        self.scopes.iter_mut().for_each(|scope| scope.push_host(host));
-        self.hosts.push((host.clone(), false));
+    /// Adds the next host, or changes one that is absent and empty.
+    pub fn set_host(&mut self, id: HostId, host: &Arc<Host>) {
+        self.scopes.iter_mut().for_each(|scope| scope.set_host(id, host));
+        match self.hosts.get_mut(id) {
+            Some(known) => known.0 = host.clone(),
+            None => self.hosts.push((host.clone(), false)),
+        }
     }
 
     pub fn set_present(&mut self, host: HostId, present: bool) {
@@ -194,6 +221,8 @@ impl<'a> Topology<'a> {
             placed: FxHashMap::default(),
             counted_in: Vec::new(),
             repelled_by: Vec::new(),
+            swayed_by: Vec::new(),
+            leanings: None,
             rules: None,
         });
 
@@ -203,14 +232,26 @@ impl<'a> Topology<'a> {
         candidates.into_iter().for_each(|tally| self.link(id, tally));
         for term in &shape.anti_affinity {
             let tally = self.term_tally(vec![term.into()], Counted::Repelling, &term.topology_key);
-            self.classes[id].counted_in.push(tally);
+            self.count_in(id, tally);
+        }
+        if self.scores {
+            // A required affinity also draws the pods that it selects, by the least of weights.
+            let terms = shape.preferences.pods.iter().map(|(weight, term)| (*weight, term));
+            for (weight, term) in terms.chain(shape.affinity.iter().map(|term| (1, term))) {
+                let tally = self.term_tally(vec![term.into()], Counted::Preferring(weight), &term.topology_key);
+                self.count_in(id, tally);
+            }
         }
         id
     }
 
     pub fn count(&mut self, class: ClassId, host: HostId, by: i32) {
         let class = &mut self.classes[class];
-        bump(&mut class.placed, host, by);
+        let placed = class.placed.entry(host).or_insert(0);
+        *placed += by;
+        if *placed == 0 {
+            class.placed.remove(&host);
+        }
         for &tally in &class.counted_in {
             let tally = &mut self.tallies[tally];
             if let Some(domain) = self.scopes[tally.key.scope].counted_domain(host) {
@@ -234,18 +275,34 @@ impl<'a> Topology<'a> {
         if !self.tallies[id].key.matchers.iter().all(|matcher| self.matches(matcher, &self.classes[class].shape)) {
             return;
         }
+        match self.tallies[id].key.counted {
+            Counted::Repelling => self.classes[class].repelled_by.push(id),
+            Counted::Preferring(weight) => self.classes[class].swayed_by.push((weight, id)),
+            Counted::MatchingAndStaying if self.classes[class].terminating => {}
+            Counted::Matching | Counted::MatchingAndStaying => self.count_in(class, id),
+        }
+    }
+
+    /// Adds the class's pods to the tally, and has them counted there from now on.
+    fn count_in(&mut self, class: ClassId, id: TallyId) {
         let (class, tally) = (&mut self.classes[class], &mut self.tallies[id]);
-        match tally.key.counted {
-            Counted::Repelling => class.repelled_by.push(id),
-            Counted::MatchingAndStaying if class.terminating => {}
-            Counted::Matching | Counted::MatchingAndStaying => {
-                class.counted_in.push(id);
-                for (&host, &pods) in &class.placed {
-                    if let Some(domain) = self.scopes[tally.key.scope].counted_domain(host) {
-                        bump(&mut tally.counts, domain, pods as i32);
-                    }
-                }
+        class.counted_in.push(id);
+        let residents = self.residents.iter().flat_map(|(pods, hosts)| {
+            let own = pods.of_shape(&class.shape).filter(|pod| pod.stops_by.is_some() == class.terminating);
+            own.filter_map(|pod| Some((*hosts.get(pod.node.as_ref()?)?, 1)))
+        });
+        for (host, pods) in residents.chain(class.placed.iter().map(|(host, pods)| (*host, *pods))) {
+            if let Some(domain) = self.scopes[tally.key.scope].counted_domain(host) {
+                bump(&mut tally.counts, domain, pods);
             }
+        }
+    }
+
+    /// Makes the classes of resident pods, which a tally is about to need.
+    fn load(&mut self, shapes: Vec<&Shape>) {
+        for shape in shapes {
+            self.class(shape, false);
+            self.class(shape, true);
         }
     }
 
@@ -253,7 +310,7 @@ impl<'a> Topology<'a> {
         *self.scope_ids.entry(key).or_insert_with_key(|key| {
             let mut scope = Scope { key: key.clone(), ..Scope::default() };
             for (id, (host, present)) in self.hosts.iter().enumerate() {
-                scope.push_host(host);
+                scope.set_host(id, host);
                 if *present {
                     scope.set_present(id, true);
                 }
@@ -287,6 +344,13 @@ impl<'a> Topology<'a> {
     fn tally(&mut self, key: TallyKey) -> TallyId {
         if let Some(known) = self.tally_ids.get(&key) {
             return *known;
+        }
+        if let Some((pods, _)) =
+            self.residents.as_ref().filter(|_| matches!(key.counted, Counted::Matching | Counted::MatchingAndStaying))
+        {
+            let selector = key.matchers.first().and_then(|matcher| matcher.selector.as_ref());
+            let pods: &'a Pods = pods;
+            self.load(selector.map_or(Vec::new(), |selector| pods.shapes_matching(selector)));
         }
         let id = self.tallies.len();
         let candidates: Vec<ClassId> = match self.rarest_labels(&key.matchers) {
@@ -332,6 +396,7 @@ impl<'a> Topology<'a> {
             return;
         }
         let shape = self.classes[class].shape.clone();
+        self.load(self.residents.as_ref().map_or(Vec::new(), |&(pods, _)| pods.repellers_of(&shape)));
         // A pod satisfies an affinity term only if it matches all of them.
         let all: Vec<Matcher> = shape.affinity.iter().map(Matcher::from).collect();
         let rules = Rules {
@@ -345,6 +410,48 @@ impl<'a> Topology<'a> {
                 .collect(),
         };
         self.classes[class].rules = Some(rules);
+    }
+
+    pub fn prepare_leanings(&mut self, class: ClassId) {
+        if self.classes[class].leanings.is_some() {
+            return;
+        }
+        let shape = self.classes[class].shape.clone();
+        // The scheduler takes the selectors of its controller and its Services. Its labels stand in for those.
+        let mut shared = shape.labels.clone();
+        shared.retain(|key, _| !key.starts_with("statefulset.kubernetes.io/") && key != "apps.kubernetes.io/pod-index");
+        let defaults = [(well_known::HOSTNAME, 3), (well_known::ZONE, 5)].map(|(key, max_skew)| Spread {
+            selector: Some(Selector::matching(&shared)),
+            topology_key: key.into(),
+            max_skew,
+            min_domains: 1,
+            hard: false,
+            honours_node_affinity: true,
+            honours_taints: false,
+        });
+        let defaults = defaults.iter().filter(|_| shape.spreads.is_empty() && !shared.is_empty());
+        let leanings = Leanings {
+            default_spreads: defaults.map(|spread| self.spread_rule(&shape, spread)).collect(),
+            pods: (shape.preferences.pods.iter())
+                .map(|(weight, term)| {
+                    (*weight, self.term_tally(vec![term.into()], Counted::Matching, &term.topology_key))
+                })
+                .collect(),
+        };
+        self.classes[class].leanings = Some(leanings);
+    }
+
+    /// Its own, and the weighted tallies of the pods that have a preference about it.
+    pub fn leanings(&self, class: ClassId) -> (&Leanings, &[(i32, TallyId)]) {
+        static NONE: Leanings = Leanings { default_spreads: Vec::new(), pods: Vec::new() };
+        (self.classes[class].leanings.as_ref().unwrap_or(&NONE), &self.classes[class].swayed_by)
+    }
+
+    /// How many domains of the tally these hosts are in.
+    pub fn domains_of(&self, tally: TallyId, hosts: &[HostId]) -> usize {
+        let scope = &self.scopes[self.tallies[tally].key.scope];
+        let mut seen = FixedBitSet::with_capacity(scope.sizes.len());
+        hosts.iter().filter_map(|&host| scope.hosts[host].0).filter(|&domain| !seen.put(domain as usize)).count()
     }
 
     /// Empty unless the class has been prepared.

@@ -1,6 +1,6 @@
 //! The volume filters: binding, zones, single-pod claims and attach limits.
 
-use std::rc::Rc;
+use std::{borrow::Cow, rc::Rc};
 
 use model::{
     AccessModes, Claim, ClaimState, CsiVolume, Key, Labels, PodShape, Storage, StorageClass, Symbol, Volume, well_known,
@@ -31,11 +31,11 @@ struct Assumed {
 }
 
 pub(crate) struct Ledger<'a> {
-    storage: &'a Storage,
+    pub storage: Cow<'a, Storage>,
     /// By class: volumes that a waiting claim might take, smallest first.
-    spare: FxHashMap<&'a Symbol, Vec<(&'a Symbol, &'a Volume)>>,
+    spare: FxHashMap<Symbol, Vec<Symbol>>,
     /// By node name: what is attached whether or not a pod uses it.
-    attachments: FxHashMap<&'a Symbol, Vec<&'a CsiVolume>>,
+    attachments: FxHashMap<Symbol, Vec<CsiVolume>>,
     /// By host: how many of its pods use each volume.
     attached: Vec<FxHashMap<CsiVolume, u32>>,
     single_pod_users: FxHashMap<Key, u32>,
@@ -59,18 +59,18 @@ fn reaches(volume: &Volume, host: &Host) -> bool {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(storage: &'a Storage) -> Self {
+    pub fn new(storage: Cow<'a, Storage>) -> Self {
         let mut spare: FxHashMap<_, Vec<_>> = FxHashMap::default();
         for (name, volume) in storage.volumes.iter().filter(|(_, volume)| volume.available) {
             if let Some(class) = &volume.class {
-                spare.entry(class).or_default().push((name, volume));
+                spare.entry(class.clone()).or_default().push(name.clone());
             }
         }
-        spare.values_mut().for_each(|volumes| volumes.sort_by_key(|(_, volume)| volume.size));
+        spare.values_mut().for_each(|volumes| volumes.sort_by_key(|name| storage.volumes[name].size));
         let mut attachments: FxHashMap<_, Vec<_>> = FxHashMap::default();
         for attachment in storage.attachments.values() {
             let volume = attachment.volume.as_ref().and_then(|name| storage.volumes.get(name)?.csi.as_ref());
-            attachments.entry(&attachment.node).or_default().extend(volume);
+            attachments.entry(attachment.node.clone()).or_default().extend(volume.cloned());
         }
         let (single_pod_users, assumed) = Default::default();
         Self { storage, spare, attachments, attached: Vec::new(), single_pod_users, assumed }
@@ -80,7 +80,7 @@ impl<'a> Ledger<'a> {
         self.attached.push(FxHashMap::default());
     }
 
-    fn class(&self, claim: &Claim) -> Option<&'a StorageClass> {
+    fn class(&self, claim: &Claim) -> Option<&StorageClass> {
         self.storage.classes.get(claim.class.as_ref()?)
     }
 
@@ -137,13 +137,8 @@ impl<'a> Ledger<'a> {
         self.obstacle(needs).map_or(Ok(()), Err)?;
         let attached = &self.attached[id];
         // The scheduler counts an attachment that no pod there uses even if it is this pod's own volume.
-        let lingering = self
-            .attachments
-            .get(&host.name)
-            .into_iter()
-            .flatten()
-            .copied()
-            .filter(|volume| !attached.contains_key(volume));
+        let lingering =
+            self.attachments.get(&host.name).into_iter().flatten().filter(|volume| !attached.contains_key(volume));
         let present = attached.keys().chain(lingering);
         for (driver, limit) in &host.volume_limits {
             let new = needs
@@ -197,9 +192,11 @@ impl<'a> Ledger<'a> {
         if self.can_provision(claim, host) { Ok(None) } else { Err(Misfit::VolumeUnavailable(key.name.clone())) }
     }
 
-    fn spare_volume(&self, key: &Key, claim: &Claim, host: &Host, taken: &[Symbol]) -> Option<&'a Symbol> {
-        let mut suitable = (self.spare.get(claim.class.as_ref()?)?.iter()).filter(|(name, volume)| {
-            volume.size >= claim.size
+    fn spare_volume(&self, key: &Key, claim: &Claim, host: &Host, taken: &[Symbol]) -> Option<&Symbol> {
+        let spare = self.spare.get(claim.class.as_ref()?)?.iter().map(|name| (name, &self.storage.volumes[name]));
+        let mut suitable = spare.filter(|(name, volume)| {
+            volume.available
+                && volume.size >= claim.size
                 && (volume.block, &volume.attributes_class) == (claim.block, &claim.attributes_class)
                 && !taken.contains(name)
         });
@@ -213,7 +210,7 @@ impl<'a> Ledger<'a> {
                 && reaches(volume, host)
                 && !self.assumed.values().any(|assumed| assumed.volume.as_ref() == Some(name))
         });
-        found.map(|(name, _)| *name)
+        found.map(|(name, _)| name)
     }
 
     fn can_provision(&self, claim: &Claim, host: &Host) -> bool {
@@ -237,6 +234,42 @@ impl<'a> Ledger<'a> {
             let (volume, zone) = (self.bind(key, host, &[]).ok().flatten(), host.labels.get(well_known::ZONE).cloned());
             self.assumed.entry(key.clone()).or_insert(Assumed { users: 0, volume, zone }).users += 1;
         }
+    }
+
+    /// Binds the waiting claims as the scheduler and the provisioner would. Returns each, and its volume.
+    pub fn provision(&mut self, needs: &Needs, host: &Host) -> Vec<(Key, Symbol)> {
+        let mut bound = Vec::new();
+        for key in &needs.waiting {
+            let Ok(spare) = self.bind(key, host, &[]) else { continue };
+            let claim = self.storage.claims[key].clone();
+            let name = spare.unwrap_or_else(|| format!("pvc-{}-{}", key.namespace, key.name).into());
+            let driver = self.class(&claim).and_then(|class| class.driver.clone());
+            let storage = self.storage.to_mut();
+            let volume = storage.volumes.entry(name.clone()).or_insert_with(|| {
+                let zone = host.labels.get(well_known::ZONE).filter(|_| !claim.modes.includes(AccessModes::MANY_NODES));
+                let mut labels = Labels::default();
+                zone.into_iter().for_each(|zone| labels.insert(well_known::ZONE, zone.clone()));
+                let Claim { class, size, modes, block, attributes_class, .. } = claim.clone();
+                let csi = driver.map(|driver| CsiVolume { driver, handle: name.clone() });
+                let (node_affinity, claimed_by, available) = Default::default();
+                Volume {
+                    labels,
+                    node_affinity,
+                    csi,
+                    class,
+                    size,
+                    modes,
+                    block,
+                    attributes_class,
+                    claimed_by,
+                    available,
+                }
+            });
+            (volume.available, volume.claimed_by) = (false, Some(key.clone()));
+            storage.claims.insert(key.clone(), Claim { state: ClaimState::Bound(name.clone()), ..claim });
+            bound.push((key.clone(), name));
+        }
+        bound
     }
 
     pub fn unmount(&mut self, needs: &Needs, id: HostId) {

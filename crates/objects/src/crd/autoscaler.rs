@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use model::{
-    Autoscaler, Expander, IntOrPercent, Meta, Money, Object, Resources, Settings, Symbol, catalogue, well_known,
+    Autoscaler, Expander, IntOrPercent, Meta, Money, Object, Resources, Settings, Symbol, catalogue, likely, well_known,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use super::{
     schedule::{FreezeSpec, WindowSpec, schedule},
     spec_of, status_of,
 };
-use crate::problem::{Problem, ensure, likely};
+use crate::problem::{Problem, ensure};
 
 /// Cluster-wide settings.
 #[derive(Default, Deserialize, JsonSchema)]

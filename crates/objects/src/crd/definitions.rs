@@ -164,6 +164,48 @@ pub fn definitions() -> Vec<Value> {
     ]
 }
 
+/// The kinds that users write.
+pub const SCHEMA_KINDS: [Kind; 4] = [Kind::NodePool, Kind::Autoscaler, Kind::NodeReadinessRule, Kind::Scenario];
+
+/// For editors and validators. Unlike a CRD's, it refuses unknown fields.
+pub fn json_schema(kind: Kind) -> Option<Value> {
+    fn of<T: JsonSchema>() -> Value {
+        let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+        let plain = |schema: &mut Schema| {
+            if schema.remove("x-kubernetes-int-or-string").is_some() {
+                schema.insert("type".into(), json!(["string", "number"]));
+            }
+            schema.ensure_object().retain(|key, value| {
+                !(key.starts_with("x-kubernetes")
+                    || ["$schema", "title", "default"].contains(&key.as_str())
+                    || (key == "format" && value != "date-time"))
+            });
+        };
+        settings.with_transform(RecursiveTransform(plain)).into_generator().into_root_schema_for::<T>().into()
+    }
+    let spec = match kind {
+        Kind::NodePool => of::<super::pool::Spec>(),
+        Kind::Autoscaler => of::<super::autoscaler::Spec>(),
+        Kind::NodeReadinessRule => of::<super::rule::Spec>(),
+        Kind::Scenario => of::<crate::scenario::Spec>(),
+        _ => return None,
+    };
+    Some(json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": kind.name(),
+        "type": "object",
+        "required": ["apiVersion", "kind", "metadata"],
+        "additionalProperties": false,
+        "properties": {
+            "apiVersion": {"const": kind.api_version()},
+            "kind": {"const": kind.name()},
+            "metadata": {"type": "object"},
+            "spec": spec,
+            "status": {"type": "object"},
+        },
+    }))
+}
+
 /// A YAML stream that means the same to kubectl, which reads YAML 1.1.
 pub fn to_yaml(documents: &[Value]) -> Result<String, impl std::error::Error + Send + Sync + use<>> {
     documents

@@ -7,11 +7,11 @@ mod policies;
 pub(crate) mod pool;
 mod provider_options;
 pub(crate) mod rule;
-mod schedule;
+pub(crate) mod schedule;
 
 use std::{borrow::Cow, time::Duration};
 
-pub use definitions::{definitions, to_yaml};
+pub use definitions::{SCHEMA_KINDS, definitions, json_schema, to_yaml};
 use model::{Meta, Object, Operation, OperationSpec, OperationStatus, Quantity, Symbol};
 pub use provider_options::{ScalewayOptions, VirtualFault, VirtualOptions};
 use schemars::JsonSchema;
@@ -85,7 +85,7 @@ fn spec_of<Spec: DeserializeOwned + Default>(json: &str) -> Result<Spec, Problem
     optional_spec_of(json).map(Option::unwrap_or_default)
 }
 
-fn required_spec_of<Spec: DeserializeOwned>(json: &str) -> Result<Spec, Problem> {
+pub(crate) fn required_spec_of<Spec: DeserializeOwned>(json: &str) -> Result<Spec, Problem> {
     optional_spec_of(json)?.ok_or_else(|| Problem::new("", "add the field spec"))
 }
 

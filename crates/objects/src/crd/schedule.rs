@@ -1,12 +1,12 @@
 //! Maintenance windows and freezes, as pools and the Autoscaler give them.
 
 use jiff::{civil::Weekday, tz::TimeZone};
-use model::{Activity, Freeze, Schedule, Time, Window};
+use model::{Activity, Freeze, Schedule, Time, Window, likely};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Span;
-use crate::problem::{Problem, ensure, likely};
+use crate::problem::{Problem, ensure};
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 enum Day {
@@ -47,7 +47,7 @@ pub(super) struct FreezeSpec {
     applies_to: Option<Vec<Activity>>,
 }
 
-fn time_zone(name: &str) -> Result<TimeZone, Problem> {
+pub(crate) fn time_zone(name: &str) -> Result<TimeZone, Problem> {
     TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
         let known: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
         let fix = likely(name, known.iter().map(String::as_str))

@@ -21,11 +21,46 @@ pub struct Document<'a> {
     text: &'a str,
 }
 
-impl Document<'_> {
-    /// An error on the line of the problem's field, or of its nearest ancestor that is there.
-    pub(crate) fn error(&self, problem: &Problem) -> InputError {
+/// A document that outlives its file's text, with its lines still true.
+#[derive(Clone)]
+pub(crate) struct Excerpt {
+    kind: String,
+    file: String,
+    text: String,
+}
+
+impl Excerpt {
+    pub fn document(&self) -> Document<'_> {
+        Document { api_version: "", kind: &self.kind, json: self.text.trim_start(), file: &self.file, text: &self.text }
+    }
+}
+
+impl<'a> Document<'a> {
+    pub(crate) fn excerpt(&self) -> Excerpt {
+        let before = &self.text[..self.json.as_ptr().addr() - self.text.as_ptr().addr()];
+        Excerpt {
+            kind: self.kind.into(),
+            file: self.file.into(),
+            text: "\n".repeat(before.matches('\n').count()) + self.json,
+        }
+    }
+
+    /// The objects in one of its fields, which is a list.
+    pub(crate) fn visit_within(
+        &self,
+        list: &RawValue,
+        notes: &mut Notes,
+        visit: &mut Visit<'_>,
+    ) -> Result<(), InputError> {
+        let items: Vec<&RawValue> = problem::parse(list.get()).map_err(|problem| self.error(&problem))?;
+        let mut items = items.into_iter().map(|item| Document { api_version: "", kind: "", json: item.get(), ..*self });
+        items.try_for_each(|item| unwrap(item, 1, notes, visit).map(drop))
+    }
+
+    /// The text of a field, or of its nearest ancestor that is there.
+    pub(crate) fn field(&self, path: &[String]) -> &'a str {
         let mut value = self.json;
-        for key in &problem.path {
+        for key in path {
             let child = match serde_json::from_str::<HashMap<String, &RawValue>>(value) {
                 Ok(mapping) => mapping.get(key).copied(),
                 Err(_) => (serde_json::from_str::<Vec<&RawValue>>(value).ok())
@@ -34,6 +69,25 @@ impl Document<'_> {
             let Some(child) = child else { break };
             value = child.get();
         }
+        value
+    }
+
+    /// Where each item of a list is, as an error would say it.
+    pub(crate) fn places(&self, list: &str) -> Vec<String> {
+        let problem = Problem::new(list, "");
+        let (InputError { file, subject, .. }, mut counted) = (self.error(&problem), (0, 1));
+        let items: Vec<&RawValue> = serde_json::from_str(self.field(&problem.path)).unwrap_or_default();
+        let places = items.into_iter().enumerate().map(|(at, item)| {
+            let start = item.get().as_ptr().addr() - self.text.as_ptr().addr();
+            counted = (start, counted.1 + self.text[counted.0..start].matches('\n').count());
+            format!("{file}:{}: {subject}[{at}]", counted.1)
+        });
+        places.collect()
+    }
+
+    /// An error on the line of the problem's field.
+    pub(crate) fn error(&self, problem: &Problem) -> InputError {
+        let value = self.field(&problem.path);
         let before = &self.text[..value.as_ptr().addr() - self.text.as_ptr().addr()];
         // A nested block starts on the line after its key, and the key's line is the one to show.
         let before = if before.trim_end().ends_with(':') { before.trim_end() } else { before };

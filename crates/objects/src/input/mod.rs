@@ -13,6 +13,7 @@ use std::{
 };
 
 pub use documents::Document;
+pub(crate) use documents::Excerpt;
 pub use notes::Notes;
 
 /// A YAML dump of 5,000 nodes and 150,000 pods is about 1 GiB.
@@ -42,7 +43,7 @@ impl fmt::Display for InputError {
     }
 }
 
-type Visit<'v> = dyn FnMut(&Document<'_>, &mut Notes) -> Result<(), InputError> + 'v;
+pub(crate) type Visit<'v> = dyn FnMut(&Document<'_>, &mut Notes) -> Result<(), InputError> + 'v;
 
 /// Visits every object in the files and folders, in order. `-` is standard input.
 pub fn read_paths(paths: &[PathBuf], notes: &mut Notes, visit: &mut Visit<'_>) -> Result<(), InputError> {
@@ -104,6 +105,12 @@ pub fn read_values(name: &str, bytes: Vec<u8>) -> Result<Vec<serde_json::Value>,
 pub fn read_values_from(path: &Path) -> Result<Vec<serde_json::Value>, InputError> {
     let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
     read_values(&name, read_file(path, &name)?)
+}
+
+/// A file of text, however it was saved.
+pub(crate) fn read_text(path: &Path, notes: &mut Notes) -> Result<String, InputError> {
+    let name = path.display().to_string();
+    text::decode(&name, read_file(path, &name)?, notes)
 }
 
 fn files_under(path: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>, InputError> {

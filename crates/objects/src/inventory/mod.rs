@@ -1,19 +1,19 @@
 //! A snapshot assembled from a live cluster, from files, or from files laid over a live cluster.
 
+mod description;
 mod inferred_pools;
 mod replicas;
 mod spelling;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{ClaimState, Key, Kind, Object, ObjectRef, Snapshot, Symbol, Time, catalogue};
+use model::{ClaimState, Key, Kind, Object, ObjectRef, Snapshot, Symbol, Time, catalogue, likely};
 
 use crate::{
     Document, InputError, Notes,
     admission::Admission,
-    decode::{Decoded, decode, identify, namespace_labels, unreadable},
+    decode::{Decoded, identify, namespace_labels, unreadable},
     kinds::{pod::Pod, storage::Claim, workload::Workload},
-    problem::likely,
 };
 
 struct KnownWorkload {
@@ -35,6 +35,8 @@ pub struct Inventory {
     default_classes: BTreeMap<Symbol, Time>,
     in_files: BTreeSet<ObjectRef>,
     live: bool,
+    /// What is kept beyond the snapshot, if that was asked for.
+    details: Option<description::Details>,
 }
 
 impl Inventory {
@@ -50,6 +52,7 @@ impl Inventory {
             default_classes: BTreeMap::new(),
             in_files: BTreeSet::new(),
             live: false,
+            details: None,
         }
     }
 
@@ -64,25 +67,32 @@ impl Inventory {
     pub fn add_live(&mut self, kind: Kind, json: &str, notes: &mut Notes) {
         self.live = true;
         *notes.read.entry(kind.name()).or_default() += 1;
-        match (decode(kind, json, &self.namespace), identify(kind, json)) {
-            (Ok((id, decoded)), _) => self.store(id, decoded, None),
+        match (self.decode(kind, json, notes), identify(kind, json)) {
+            (Ok((id, Some(decoded))), _) => self.store(id, decoded, None),
+            (Ok(_), _) => {}
             (Err(problem), Some(id)) => {
                 notes.warn(format!("{id} could not be read: {problem}"));
-                self.snapshot.insert(&id, unreadable(&id, json, &problem));
+                if Kind::WATCHED.contains(&kind) {
+                    self.snapshot.insert(&id, unreadable(&id, json, &problem));
+                }
             }
             (Err(problem), None) => self.mark_incomplete(kind, &problem.to_string(), notes),
         }
     }
 
     pub fn mark_incomplete(&mut self, kind: Kind, why: &str, notes: &mut Notes) {
+        if !Kind::WATCHED.contains(&kind) {
+            return notes.warn(format!("{} could not be listed, and are left out: {why}", kind.plural()));
+        }
         notes.warn(format!("{} could not be listed, so no node is planned for removal: {why}", kind.plural()));
         self.snapshot.incomplete.insert(kind);
     }
 
     /// Leaves out the pending pods of other namespaces. Bound ones still take up their room.
     pub fn drop_pending_pods_elsewhere(&mut self, notes: &mut Notes) {
-        let dropped =
-            self.snapshot.pods.extract_if(.., |key, pod| pod.is_pending() && key.namespace != self.namespace).count();
+        let pending = self.snapshot.pods.pending().map(|pod| pod.key.clone());
+        let elsewhere = Vec::from_iter(pending.filter(|key| key.namespace != self.namespace));
+        let dropped = elsewhere.iter().filter_map(|key| self.snapshot.pods.remove(key)).count();
         if dropped > 0 {
             notes.assume(format!(
                 "{} outside the namespace {} can be left out",
@@ -93,12 +103,16 @@ impl Inventory {
     }
 
     pub fn add(&mut self, document: &Document<'_>, notes: &mut Notes) -> Result<(), InputError> {
-        let Some(kind) = spelling::recognise(document, notes).map_err(|problem| document.error(&problem))? else {
+        let Some(kind) =
+            spelling::recognise(document, self.kinds(), notes).map_err(|problem| document.error(&problem))?
+        else {
             return Ok(());
         };
-        let (mut id, decoded) =
-            decode(kind, document.json, &self.namespace).map_err(|problem| document.error(&problem))?;
-        spelling::warn_of_slips(document, &decoded, notes);
+        if kind == Kind::Scenario {
+            return self.keep_scenario(document, notes);
+        }
+        let (mut id, decoded) = self.decode(kind, document.json, notes).map_err(|problem| document.error(&problem))?;
+        decoded.iter().for_each(|decoded| spelling::warn_of_slips(document, decoded, notes));
         if !self.in_files.insert(id.clone()) {
             if identify(kind, document.json).is_some() {
                 notes.warn(format!("{id} is given more than once; the last, in {}, counts", document.file()));
@@ -109,7 +123,7 @@ impl Inventory {
             }
         }
         *notes.read.entry(kind.name()).or_default() += usize::from(!self.has(&id));
-        self.store(id, decoded, Some(document.file().into()));
+        decoded.into_iter().for_each(|decoded| self.store(id.clone(), decoded, Some(document.file().into())));
         Ok(())
     }
 
@@ -167,11 +181,18 @@ impl Inventory {
 
     /// Applies the API server's defaults, and lets workloads stand for their replicas.
     pub fn finish(mut self, notes: &mut Notes) -> Result<Snapshot, InputError> {
+        self.admit_pods(notes);
+        self.add_replicas(notes)?;
+        self.admit_claims(notes);
+        Ok(complete(self.snapshot, notes))
+    }
+
+    fn admit_pods(&mut self, notes: &mut Notes) {
         for (key, mut pod) in std::mem::take(&mut self.pods) {
             if !self.snapshot.pods.contains_key(&key) {
                 self.admission.admit(&key.namespace, &mut pod.spec, notes);
                 self.add_ephemeral_claims(&key, &pod);
-                self.snapshot.pods.insert(key.clone(), pod.to_model(&key));
+                self.snapshot.pods.insert(pod.to_model(&key));
             }
         }
         for (id, KnownWorkload { workload, .. }) in &self.workloads {
@@ -184,23 +205,6 @@ impl Inventory {
             self.snapshot.insert(id, object);
         }
         self.note_what_is_missing(notes);
-        self.add_replicas(notes)?;
-        self.admit_claims(notes);
-
-        let Inventory { mut snapshot, .. } = self;
-        for key in snapshot.pods.keys().chain(snapshot.daemon_sets.keys()) {
-            if !snapshot.namespaces.contains_key(&key.namespace) {
-                snapshot
-                    .namespaces
-                    .insert(key.namespace.clone(), namespace_labels(&key.namespace, model::Labels::default()));
-            }
-        }
-        note_pools(&snapshot, notes);
-        note_rules(&snapshot, notes);
-        if snapshot.pools.is_empty() {
-            inferred_pools::infer(&mut snapshot, notes);
-        }
-        Ok(snapshot)
     }
 
     fn add_ephemeral_claims(&mut self, key: &Key, pod: &Pod) {
@@ -212,32 +216,35 @@ impl Inventory {
         }
     }
 
-    fn admit_claims(&mut self, notes: &mut Notes) {
-        let storage = &mut self.snapshot.storage;
-        for (key, manifest) in std::mem::take(&mut self.claims) {
-            let mut claim = manifest.to_model();
-            if manifest.class().is_none() {
-                claim.class = self
-                    .default_classes
-                    .iter()
-                    .min_by_key(|(_, created)| std::cmp::Reverse(**created))
-                    .map(|(name, _)| name.clone());
+    /// The claim as it would be soon after it was made.
+    fn admit_claim(&self, manifest: &Claim) -> model::Claim {
+        let (mut claim, storage) = (manifest.to_model(), &self.snapshot.storage);
+        if manifest.class().is_none() {
+            claim.class = self
+                .default_classes
+                .iter()
+                .min_by_key(|(_, created)| std::cmp::Reverse(**created))
+                .map(|(name, _)| name.clone());
+        }
+        let class = claim.class.as_ref().and_then(|class| storage.classes.get(class));
+        claim.state = match claim.state {
+            ClaimState::Binding(volume) | ClaimState::Bound(volume) if storage.volumes.contains_key(&volume) => {
+                ClaimState::Bound(volume)
             }
-            let class = claim.class.as_ref().and_then(|class| storage.classes.get(class));
-            claim.state = match claim.state {
-                ClaimState::Binding(volume) | ClaimState::Bound(volume) if storage.volumes.contains_key(&volume) => {
-                    ClaimState::Bound(volume)
-                }
-                ClaimState::Unbound if class.is_some_and(|class| class.waits_for_consumer) => ClaimState::Unbound,
-                _ => ClaimState::AssumedBindable,
-            };
+            ClaimState::Unbound if class.is_some_and(|class| class.waits_for_consumer) => ClaimState::Unbound,
+            _ => ClaimState::AssumedBindable,
+        };
+        claim
+    }
+
+    fn admit_claims(&mut self, notes: &mut Notes) {
+        for (key, manifest) in std::mem::take(&mut self.claims) {
+            let (claim, storage) = (self.admit_claim(&manifest), &mut self.snapshot.storage);
             if let ClaimState::Bound(name) = &claim.state {
                 storage.volumes.entry(name.clone()).and_modify(|volume| volume.available = false);
             }
             storage.claims.entry(key).or_insert_with(|| {
-                if claim.state == ClaimState::AssumedBindable {
-                    notes.assume("new claims without a known WaitForFirstConsumer class will bind, in any zone");
-                }
+                note_claim(&claim, notes);
                 claim
             });
         }
@@ -267,6 +274,31 @@ impl Inventory {
             notes.assume("the input has no PodDisruptionBudgets, so none holds a node back");
         }
     }
+}
+
+fn note_claim(claim: &model::Claim, notes: &mut Notes) {
+    if claim.state == ClaimState::AssumedBindable {
+        notes.assume("new claims without a known WaitForFirstConsumer class will bind, in any zone");
+    }
+}
+
+/// Adds the namespaces and the pools that the input only implies.
+fn complete(mut snapshot: Snapshot, notes: &mut Notes) -> Snapshot {
+    for key in
+        snapshot.pods.keys().chain(snapshot.daemon_sets.keys()).chain(snapshot.controllers.keys().map(|id| &id.key))
+    {
+        if !snapshot.namespaces.contains_key(&key.namespace) {
+            snapshot
+                .namespaces
+                .insert(key.namespace.clone(), namespace_labels(&key.namespace, model::Labels::default()));
+        }
+    }
+    note_pools(&snapshot, notes);
+    note_rules(&snapshot, notes);
+    if snapshot.pools.is_empty() {
+        inferred_pools::infer(&mut snapshot, notes);
+    }
+    snapshot
 }
 
 fn note_rules(snapshot: &Snapshot, notes: &mut Notes) {

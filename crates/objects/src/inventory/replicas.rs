@@ -99,12 +99,18 @@ impl Inventory {
     }
 
     /// The template as admitted, with the labels that its controller adds and selectors may rely on.
-    fn admitted_template(&self, id: &ObjectRef, workload: &Workload, sibling: Option<&Key>, notes: &mut Notes) -> Pod {
+    pub(super) fn admitted_template(
+        &self,
+        id: &ObjectRef,
+        workload: &Workload,
+        sibling: Option<&Key>,
+        notes: &mut Notes,
+    ) -> Pod {
         let mut template = workload.spec.template.clone();
         let added: &[&str] = match id.kind {
             Kind::Deployment => &[TEMPLATE_HASH],
             Kind::StatefulSet => &["controller-revision-hash"],
-            Kind::Job => {
+            Kind::Job | Kind::CronJob => {
                 &["batch.kubernetes.io/job-name", "job-name", "batch.kubernetes.io/controller-uid", "controller-uid"]
             }
             _ => &[],
@@ -137,7 +143,7 @@ impl Inventory {
                 claims.push(name);
             }
             self.add_ephemeral_claims(&key, &template);
-            self.snapshot.pods.insert(key.clone(), model::Pod { key, claims, ..replica.clone() });
+            self.snapshot.pods.insert(model::Pod { key, claims, ..replica.clone() });
         }
     }
 }

@@ -1,24 +1,32 @@
 //! Slips in kinds and field names, which would otherwise be skipped as something unknown.
 
-use model::Kind;
+use model::{Kind, likely};
 use serde::Deserialize;
 
 use crate::{
     Document, Notes,
     decode::Decoded,
     kinds::{pod::Pod, workload::Workload},
-    problem::{Problem, ensure, likely},
+    problem::{Problem, ensure},
 };
 
 /// The kind, or `None` for one that has no bearing on placement.
-pub(super) fn recognise(document: &Document<'_>, notes: &mut Notes) -> Result<Option<Kind>, Problem> {
+pub(super) fn recognise(document: &Document<'_>, wanted: &[Kind], notes: &mut Notes) -> Result<Option<Kind>, Problem> {
     let Document { api_version, kind: name, .. } = *document;
     let wrong_version = |kind: Kind| {
         Problem::new("apiVersion", format!("{kind} is not served as {api_version}; write {}", kind.api_version()))
     };
+    let is_ours = |kind: &Kind| kind.is_ours() || *kind == Kind::Scenario;
     if let Some(kind) = Kind::find(api_version, name) {
-        if kind.api_version() != api_version {
-            if kind.is_ours() {
+        if !wanted.contains(&kind) {
+            *notes.skipped.entry(name.into()).or_default() += 1;
+            if kind == Kind::CronJob {
+                notes.assume("CronJobs stand for no pods; to plan for one, give its Job");
+            }
+            return Ok(None);
+        }
+        if kind.api_version() != api_version && kind != Kind::HorizontalPodAutoscaler {
+            if is_ours(&kind) {
                 return Err(wrong_version(kind));
             }
             notes.assume(format!("{kind} of {api_version} is read as {}", kind.api_version()));
@@ -35,7 +43,8 @@ pub(super) fn recognise(document: &Document<'_>, notes: &mut Notes) -> Result<Op
     let ours = is_rule || likely(group, ["poolwright.dev", "poolwright.io"]).is_some();
     // Custom resources need a dot in their group, and may have any name.
     if ours || !group.contains('.') || group.ends_with(".k8s.io") {
-        let candidates = || Kind::ALL.iter().copied().filter(|kind| !ours || kind.is_ours());
+        let candidates =
+            || Kind::ALL.iter().copied().filter(|kind| if ours { is_ours(kind) } else { wanted.contains(kind) });
         if let Some(kind) = candidates().find(|kind| kind.name() == name) {
             return Err(wrong_version(kind));
         }
@@ -46,7 +55,7 @@ pub(super) fn recognise(document: &Document<'_>, notes: &mut Notes) -> Result<Op
             None if ours => {
                 return Err(Problem::new(
                     "kind",
-                    format!("unknown kind {name:?}; use NodePool, Autoscaler or NodeReadinessRule"),
+                    format!("unknown kind {name:?}; use NodePool, Autoscaler, NodeReadinessRule or Scenario"),
                 ));
             }
             _ => {}
@@ -54,9 +63,7 @@ pub(super) fn recognise(document: &Document<'_>, notes: &mut Notes) -> Result<Op
     }
     let shadows = Kind::ALL.iter().any(|kind| kind.name() == name);
     *notes.skipped.entry(if shadows { format!("{name}.{group}") } else { name.into() }).or_default() += 1;
-    if name == "CronJob" {
-        notes.assume("CronJobs stand for no pods; to plan for one, give its Job");
-    }
+
     Ok(None)
 }
 

@@ -16,12 +16,14 @@ macro_rules! wire {
 pub(crate) mod meta;
 pub(crate) mod node;
 pub(crate) mod pod;
+pub(crate) mod pod_autoscaler;
 pub(crate) mod pod_spec;
 pub(crate) mod policy;
 pub(crate) mod requests;
 pub(crate) mod selector;
 pub(crate) mod storage;
 pub(crate) mod workload;
+pub(crate) mod workload_detail;
 
 pub(crate) fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where

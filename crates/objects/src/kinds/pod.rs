@@ -117,6 +117,10 @@ impl Pod {
             undisturbed_until: self.undisturbed_until(),
             surges: metadata.is_marked(well_known::SURGE_ANNOTATION),
             released: metadata.annotation(well_known::RELEASED_ANNOTATION).and_then(Release::parse),
+            deletion_cost: metadata
+                .annotation("controller.kubernetes.io/pod-deletion-cost")
+                .and_then(|cost| cost.parse().ok())
+                .unwrap_or(0),
             evict_daemon: metadata.autoscaler_annotation("enable-ds-eviction").map(|value| value == "true"),
             scale_up_delay: (metadata.autoscaler_annotation("pod-scale-up-delay"))
                 .and_then(|delay| model::parse_duration(delay).ok())

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::{
     non_empty,
     requests::{ResourceList, ResourceRequirements},
-    selector::{LabelSelector, NodeSelector},
+    selector::{LabelSelector, NodeSelector, NodeSelectorTerm},
     storage::{AWS_DRIVER, AwsDisk, Claim, GCE_DRIVER, GceDisk},
 };
 use crate::problem::{Problem, ensure};
@@ -27,6 +27,7 @@ wire! {
         topology_spread_constraints: Vec<SpreadConstraint>,
         volumes: Vec<Volume>,
         host_network: bool,
+        restart_policy: Symbol,
         priority: Option<i32>,
         priority_class_name: Symbol,
         preemption_policy: String,
@@ -39,6 +40,7 @@ wire! {
     struct Present {}
     struct Container {
         name: String,
+        image: Symbol,
         resources: ResourceRequirements,
         restart_policy: String,
         ports: Vec<Port>,
@@ -58,10 +60,22 @@ wire! {
     struct NodeAffinity {
         #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
         required: Option<NodeSelector>,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        preferred: Vec<NodePreference>,
+    }
+    struct NodePreference {
+        weight: i32,
+        preference: NodeSelectorTerm,
     }
     struct PodAffinity {
         #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
         required: Vec<AffinityTerm>,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        preferred: Vec<PodPreference>,
+    }
+    struct PodPreference {
+        weight: i32,
+        pod_affinity_term: AffinityTerm,
     }
     struct AffinityTerm {
         label_selector: Option<LabelSelector>,
@@ -76,6 +90,7 @@ wire! {
         operator: TolerationOperator,
         value: Symbol,
         effect: TolerationEffect,
+        toleration_seconds: Option<i64>,
     }
     struct SpreadConstraint {
         max_skew: u32,
@@ -159,7 +174,13 @@ impl Container {
 
 impl Toleration {
     pub fn of(key: &str, effect: TolerationEffect) -> Self {
-        Self { key: key.into(), operator: TolerationOperator::Exists, value: Symbol::default(), effect }
+        Self {
+            key: key.into(),
+            operator: TolerationOperator::Exists,
+            value: Symbol::default(),
+            effect,
+            toleration_seconds: None,
+        }
     }
 
     fn to_model(&self) -> Option<model::Toleration> {
@@ -175,7 +196,8 @@ impl Toleration {
             TolerationEffect::PreferNoSchedule => Some(Effect::PreferNoSchedule),
             TolerationEffect::NoExecute => Some(Effect::NoExecute),
         };
-        Some(model::Toleration { key: non_empty(&self.key), value, effect })
+        let seconds = self.toleration_seconds.map(|seconds| seconds.clamp(0, u32::MAX.into()) as u32);
+        Some(model::Toleration { key: non_empty(&self.key), value, effect, seconds })
     }
 }
 
@@ -190,24 +212,21 @@ fn narrow(selector: &mut Option<Selector>, keys: &[Symbol], operator: Operator, 
     }
 }
 
-impl PodAffinity {
+impl AffinityTerm {
     /// The API server merges the label keys into the selector once, so a stored pod has them already.
-    fn to_model(&self, namespace: &Symbol, labels: &Labels, stored: bool) -> Vec<model::AffinityTerm> {
-        let terms = self.required.iter().map(|term| {
-            let mut selector = term.label_selector.as_ref().map(LabelSelector::to_model);
-            if !stored {
-                narrow(&mut selector, &term.match_label_keys, Operator::In, labels);
-                narrow(&mut selector, &term.mismatch_label_keys, Operator::NotIn, labels);
-            }
-            let own_namespace = term.namespaces.is_empty() && term.namespace_selector.is_none();
-            model::AffinityTerm {
-                selector,
-                namespaces: if own_namespace { vec![namespace.clone()] } else { term.namespaces.clone() },
-                namespace_selector: term.namespace_selector.as_ref().map(LabelSelector::to_model),
-                topology_key: term.topology_key.clone(),
-            }
-        });
-        terms.collect()
+    fn to_model(&self, namespace: &Symbol, labels: &Labels, stored: bool) -> model::AffinityTerm {
+        let mut selector = self.label_selector.as_ref().map(LabelSelector::to_model);
+        if !stored {
+            narrow(&mut selector, &self.match_label_keys, Operator::In, labels);
+            narrow(&mut selector, &self.mismatch_label_keys, Operator::NotIn, labels);
+        }
+        let own_namespace = self.namespaces.is_empty() && self.namespace_selector.is_none();
+        model::AffinityTerm {
+            selector,
+            namespaces: if own_namespace { vec![namespace.clone()] } else { self.namespaces.clone() },
+            namespace_selector: self.namespace_selector.as_ref().map(LabelSelector::to_model),
+            topology_key: self.topology_key.clone(),
+        }
     }
 }
 
@@ -266,6 +285,8 @@ impl PodSpec {
 
     pub fn shape(&self, namespace: &Symbol, labels: &Labels, requests: Resources, stored: bool) -> Shape {
         let other_scheduler = non_empty(&self.scheduler_name).filter(|name| name != "default-scheduler");
+        let required =
+            |rule: &PodAffinity| rule.required.iter().map(|term| term.to_model(namespace, labels, stored)).collect();
         Shape::new(PodShape {
             namespace: namespace.clone(),
             labels: labels.clone(),
@@ -276,8 +297,8 @@ impl PodSpec {
                 tolerations: self.tolerations.iter().filter_map(Toleration::to_model).collect(),
             }),
             host_ports: self.host_ports(),
-            affinity: self.affinity.pod_affinity.to_model(namespace, labels, stored),
-            anti_affinity: self.affinity.pod_anti_affinity.to_model(namespace, labels, stored),
+            affinity: required(&self.affinity.pod_affinity),
+            anti_affinity: required(&self.affinity.pod_anti_affinity),
             spreads: self.topology_spread_constraints.iter().map(|spread| spread.to_model(labels)).collect(),
             disks: self.volumes.iter().flat_map(Volume::disks).collect(),
             priority: self.priority.unwrap_or(0),
@@ -285,7 +306,31 @@ impl PodSpec {
             unmodelled: (!self.resource_claims.is_empty())
                 .then_some(Unmodelled::ResourceClaims)
                 .or(other_scheduler.map(Unmodelled::Scheduler)),
+            preferences: self.preferences(namespace, labels, stored),
         })
+    }
+
+    fn preferences(&self, namespace: &Symbol, labels: &Labels, stored: bool) -> model::Preferences {
+        let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = &self.affinity;
+        let nodes = node_affinity.preferred.iter().map(|NodePreference { weight, preference }| {
+            ((*weight).clamp(1, 100), NodeSelector { node_selector_terms: vec![preference.clone()] }.to_model())
+        });
+        let pods = [(1, pod_affinity), (-1, pod_anti_affinity)].into_iter().flat_map(|(sign, rule)| {
+            rule.preferred.iter().map(move |wish| {
+                (sign * wish.weight.clamp(1, 100), wish.pod_affinity_term.to_model(namespace, labels, stored))
+            })
+        });
+        let silent = |resource: &str| {
+            let lacks = |asked: &ResourceRequirements| !asked.requests.keys().any(|name| name == resource);
+            self.containers.iter().filter(|container| lacks(&container.resources) && lacks(&self.resources)).count()
+                as i64
+        };
+        model::Preferences {
+            nodes: nodes.collect(),
+            pods: pods.collect(),
+            assumed_cpu: silent("cpu") * 100,
+            assumed_memory: silent("memory") * (200 << 20),
+        }
     }
 
     /// Refuses what the API server would refuse and what would otherwise give a wrong answer.

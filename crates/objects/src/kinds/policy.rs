@@ -5,7 +5,7 @@ use model::{DisruptionBudget, IntOrPercent, Labels};
 use super::{
     meta::Metadata,
     pod_spec::Toleration,
-    requests::{ResourceList, fill_absent},
+    requests::{ResourceList, ResourceRequirements, fill_absent},
     selector::LabelSelector,
 };
 use crate::problem::{Problem, ensure};
@@ -80,14 +80,16 @@ impl Budget {
 }
 
 impl LimitRange {
-    /// The request that a container gets for each resource that it says nothing about.
-    pub fn default_requests(&self) -> ResourceList {
-        let mut requests = ResourceList::new();
+    /// What a container gets for each resource that it says nothing about.
+    pub fn defaults(&self) -> ResourceRequirements {
+        let (mut requests, mut limits) = Default::default();
         for limit in self.spec.limits.iter().rev().filter(|limit| limit.r#type == "Container") {
             for source in [&limit.default_request, &limit.default, &limit.max, &limit.min] {
                 fill_absent(&mut requests, source);
             }
+            fill_absent(&mut limits, &limit.default);
+            fill_absent(&mut limits, &limit.max);
         }
-        requests
+        ResourceRequirements { requests, limits }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use model::{Quantity, Resources, Symbol};
+use model::{Quantity, Resources, Symbol, likely};
 
 use super::pod_spec::{Container, PodSpec};
-use crate::problem::{Problem, likely};
+use crate::problem::Problem;
 
 pub(crate) type ResourceList = BTreeMap<Symbol, Quantity>;
 

@@ -23,5 +23,5 @@ fn pod_with(spec: &str) -> String {
 }
 
 fn pod<'a>(snapshot: &'a Snapshot, name: &str) -> &'a Pod {
-    &snapshot.pods[&Key::new(&"default".into(), &name.into())]
+    snapshot.pods.get(&Key::new(&"default".into(), &name.into())).unwrap()
 }

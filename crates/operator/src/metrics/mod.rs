@@ -85,8 +85,9 @@ impl Metrics {
     pub fn lead(&mut self, behind: &[Kind]) {
         if self.behind.as_deref() != Some(behind) {
             self.leader.set(1);
-            self.watches
-                .show(Kind::ALL.iter().map(|kind| (labels([("kind", kind.name())]), (!behind.contains(kind)).into())));
+            self.watches.show(
+                Kind::WATCHED.iter().map(|kind| (labels([("kind", kind.name())]), (!behind.contains(kind)).into())),
+            );
             self.behind = Some(behind.into());
         }
     }

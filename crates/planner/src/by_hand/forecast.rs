@@ -93,7 +93,7 @@ pub fn forecast(snapshot: &Snapshot, nodes: &[Symbol], options: &Options, now: T
     let mut forecast = Forecast::default();
     for host in hosts {
         let member = &fleet.members[host];
-        let mut pods: Vec<&Pod> = member.pods.iter().copied().filter(|pod| !is_going(snapshot, pod)).collect();
+        let mut pods: Vec<&Pod> = member.pods.iter().filter(|pod| !is_going(snapshot, pod)).collect();
         pods.sort_by_key(|pod| {
             Reverse((pod.shape.affinity.is_empty(), pod.shape.requests.cpu, pod.shape.requests.memory))
         });

@@ -149,8 +149,7 @@ impl Drain {
 
     fn empty(&mut self, snapshot: &Snapshot, node: &Node, draft: &mut Draft) -> Progress {
         let (options, name) = (&self.options, &node.name);
-        let on_node =
-            snapshot.pods.values().filter(|pod| pod.node.as_ref() == Some(name) && pod.phase != PodPhase::Finished);
+        let on_node = snapshot.pods.on(name).iter();
         let (going, staying): (Vec<&Pod>, Vec<&Pod>) = on_node.partition(|pod| self.must_go(snapshot, pod, draft));
         let mut pods = Evacuation::of(snapshot, going.into_iter());
         if let Some(objection) =

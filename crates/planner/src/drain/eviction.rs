@@ -31,8 +31,7 @@ pub(super) fn advance<'a>(
 ) -> Vec<&'a Pod> {
     let Case { fleet, operation, terms, .. } = *case;
     let (member, now) = (&fleet.members[host], draft.now);
-    let mut pods =
-        Evacuation::of(fleet.snapshot, member.pods.iter().copied().filter(|pod| blockers::holds_node(pod, now)));
+    let mut pods = Evacuation::of(fleet.snapshot, member.pods.iter().filter(|pod| blockers::holds_node(pod, now)));
 
     // What held when the drain began must still hold: pods arrive, and the room for them goes.
     let cause = Reason::new(operation.spec.cause, "");
@@ -108,7 +107,7 @@ impl<'a> Drain<'_, 'a> {
         pods.stopping.iter().filter_map(|pod| blockers::given_up_at(pod)).for_each(|time| _ = draft.reached(time));
 
         // Nothing unmounts a volume on a node that is down. Deleting its machine detaches it.
-        let staying = self.member.pods.iter().copied().filter(|pod| stays_to_the_end(pod));
+        let staying = self.member.pods.iter().filter(|pod| stays_to_the_end(pod));
         let waits = !waited_out && (node.ready || terms.motive.is_scale_down());
         let volumes = if waits { attached_volumes(fleet.snapshot, &node.name, staying) } else { 0 };
         let mut daemons = Evacuation::of(fleet.snapshot, self.daemons_to_stop(budgets).filter(|_| !forced));
@@ -255,7 +254,7 @@ impl<'a> Drain<'_, 'a> {
     fn daemons_to_stop(&self, budgets: &Budgets<'a>) -> impl Iterator<Item = &'a Pod> {
         let (operation, snapshot) = (self.case.operation, self.case.fleet.snapshot);
         let stops_any = self.member.node.ready && !operation.is_reboot();
-        self.member.pods.iter().copied().filter(move |pod| {
+        self.member.pods.iter().filter(move |pod| {
             let stoppable = pod.created < self.settled_at.whole_seconds()
                 && (is_going(snapshot, pod) || budgets.blocks(pod).is_none());
             stops_any

@@ -1,8 +1,8 @@
 //! How each node stands: usable, still arriving, broken or leaving.
 
 use model::{
-    Code, ConditionStatus, Machine, MachineState, Make, Money, Node, Operation, Phase, Pod, PodRole, Reason, Settings,
-    Taint, Time, catalogue, well_known,
+    Code, ConditionStatus, Machine, MachineState, Make, Money, Node, Operation, Phase, PodRole, Reason, Settings,
+    Taint, Tenants, Time, catalogue, well_known,
 };
 
 use super::PoolView;
@@ -28,8 +28,7 @@ pub(crate) struct Member<'a> {
     pub machine: Option<&'a Machine>,
     /// The operation that is open on it.
     pub operation: Option<&'a Operation>,
-    /// Those that have not finished.
-    pub pods: Vec<&'a Pod>,
+    pub pods: &'a Tenants,
     pub standing: Standing,
     pub price: Option<Money>,
     /// A taint that it was born with and that its pool does not declare.
@@ -59,14 +58,14 @@ fn is_startup_taint(taint: &Taint) -> bool {
 }
 
 impl<'a> Member<'a> {
-    pub(super) fn new(node: &'a Node) -> Self {
+    pub(super) fn new(node: &'a Node, pods: &'a Tenants) -> Self {
         let standing = if node.ready { Standing::Usable } else { Standing::Unready };
         Self {
             node,
             pool: None,
             machine: None,
             operation: None,
-            pods: Vec::new(),
+            pods,
             standing,
             price: None,
             undeclared_taint: None,

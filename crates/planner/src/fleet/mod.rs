@@ -9,8 +9,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use members::{Member, Standing};
 use model::{
-    Code, Kind, Machine, Money, OperationType, Pod, PodPhase, Reason, Resources, Settings, Snapshot, Symbol, Time,
-    well_known,
+    Code, Kind, Machine, Money, OperationType, Pod, Reason, Resources, Settings, Snapshot, Symbol, Time, well_known,
 };
 pub(crate) use pools::{PoolView, deletes_nodes};
 use rustc_hash::FxHashMap;
@@ -62,14 +61,11 @@ impl Totals {
 impl<'a> Fleet<'a> {
     pub fn survey(snapshot: &'a Snapshot, settings: &'a Settings, pace: Pace, draft: &mut Draft) -> Self {
         let mut pools = pools::list(snapshot, settings, pace);
-        let mut members: Vec<Member<'a>> = snapshot.nodes.values().map(Member::new).collect();
+        let mut members: Vec<Member<'a>> =
+            snapshot.nodes.values().map(|node| Member::new(node, snapshot.pods.on(&node.name))).collect();
         let member_index: FxHashMap<_, _> =
             members.iter().enumerate().map(|(at, member)| (&member.node.name, at)).collect();
-        for pod in snapshot.pods.values().filter(|pod| pod.phase != PodPhase::Finished) {
-            if let Some(&at) = pod.node.as_ref().and_then(|node| member_index.get(node)) {
-                members[at].pods.push(pod);
-            }
-        }
+
         for operation in snapshot.operations.values().filter(|operation| operation.is_open()) {
             if let Some(&at) = operation.spec.node.as_ref().and_then(|node| member_index.get(node))
                 && operation.spec.node_uid.as_ref() == Some(&members[at].node.meta.uid)
@@ -143,6 +139,10 @@ impl<'a> Fleet<'a> {
 
     pub fn is_expendable(&self, pod: &Pod) -> bool {
         pod.shape.priority < self.settings.expendable_pods_priority_cutoff
+    }
+
+    pub fn has_expendables(&self) -> bool {
+        self.snapshot.pods.lowest_priority() < self.settings.expendable_pods_priority_cutoff
     }
 
     pub fn totals(&self) -> Totals {

@@ -21,6 +21,8 @@ pub(crate) struct PoolView<'a> {
     pub hands_off: Option<Reason>,
     /// Why its provider cannot be relied on just now.
     pub outage: Option<Reason>,
+    /// What it keeps on every node.
+    pub labels: model::Labels,
     pub template: Template,
     pub learned: Option<Learned>,
     /// Indices into the fleet's members.
@@ -101,8 +103,11 @@ pub(super) fn list<'a>(snapshot: &'a Snapshot, settings: &Settings, pace: Pace) 
         let mut launches: Vec<_> =
             snapshot.operations.values().filter(|launch| launch.is_launch() && launch.spec.pool == pool.name).collect();
         launches.sort_by_key(|launch| launch.spec.started);
+        let mut labels = spec.labels.clone();
+        labels.insert(well_known::POOL_LABEL, pool.name.clone());
         PoolView {
             pool,
+            labels,
             spec,
             view,
             group: view.and_then(|view| view.group.as_ref()).filter(|_| elder.is_none()),

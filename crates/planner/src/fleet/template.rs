@@ -159,7 +159,7 @@ impl Template {
         }
         let host = self.host(0);
         self.residents = snapshot.daemon_sets.values().filter(|shape| host.admits(&shape.filter)).cloned().collect();
-        let without_daemon_set = sample.iter().flat_map(|member| &member.pods).filter(|pod| match pod.role {
+        let without_daemon_set = sample.iter().flat_map(|member| member.pods.iter()).filter(|pod| match pod.role {
             PodRole::Ordinary => false,
             PodRole::Mirror => true,
             PodRole::Daemon => {

@@ -46,10 +46,9 @@ pub(crate) fn apply_pool(node: &Node, pool: &PoolView<'_>, labels: &mut Labels, 
     let born = &pool.pool.status.birthmarks;
     let (own_labels, own_taints) =
         node.state.as_ref().map_or((&born.labels, &born.taints), |state| (&state.labels, &state.taints));
-    labels.retain(|key, _| !own_labels.contains(key));
+    labels.retain(|key, _| !own_labels.contains(key) || pool.labels.value(key).is_some());
     taints.retain(|taint| !own_taints.contains(&taint.id()) || pool.spec.taints.iter().any(|kept| kept.is(taint)));
-    labels.overlay(&pool.spec.labels);
-    labels.insert(well_known::POOL_LABEL, pool.name().clone());
+    labels.overlay(&pool.labels);
     pool.spec.taints.iter().for_each(|taint| set_taint(taints, taint));
 }
 

@@ -57,13 +57,13 @@ pub(super) fn assess<'a>(
         .map(|at| (at, &fleet.pools[at]))
         .ok_or_else(|| Reason::new(Code::NotInAPool, "it belongs to no pool"))?;
     let now = draft.now;
-    let holding = || member.pods.iter().copied().filter(|pod| blockers::holds_node(pod, now));
-    let pods: Vec<&Pod> = holding().filter(|pod| !is_going(fleet.snapshot, pod)).collect();
-    for time in member.pods.iter().filter_map(|pod| blockers::given_up_at(pod)) {
-        draft.reached(time);
+    let holding = || member.pods.iter().filter(|pod| blockers::holds_node(pod, now));
+    let staying = holding().filter(|pod| !is_going(fleet.snapshot, pod));
+    if member.pods.stopping > 0 {
+        member.pods.iter().filter_map(blockers::given_up_at).for_each(|time| _ = draft.reached(time));
     }
     let (resource, utilisation) = utilisation(fleet, member, now);
-    let saving = saving(fleet, member, pool, pods.len(), resource, utilisation);
+    let saving = saving(fleet, member, pool, || staying.clone().next().is_none(), resource, utilisation);
     if !matches!(member.standing, Standing::NeverUsable(_)) && surplus(fleet, pool, pool.staying()).is_none() {
         saving.clone()?;
     }
@@ -71,6 +71,7 @@ pub(super) fn assess<'a>(
     if !member.node.ready && holding().next().is_some() {
         return Err(Reason::new(Code::NotReady, "it is not Ready, and pods may still be running on it"));
     }
+    let pods: Vec<&Pod> = staying.collect();
     let failed_lately =
         |draft: &mut Draft| fleet.history.recent_failure(&member.machine?.id, Code::Underutilized, draft);
     let obstacle = blockers::of_node(fleet, budgets, member, Terms::SAVING, draft)
@@ -84,7 +85,7 @@ fn saving(
     fleet: &Fleet<'_>,
     member: &Member<'_>,
     pool: &PoolView<'_>,
-    pods: usize,
+    is_empty: impl Fn() -> bool,
     resource: &str,
     utilisation: f64,
 ) -> Result<Reason, Reason> {
@@ -108,7 +109,7 @@ fn saving(
         Ok(Reason::new(Code::Unready, "it is not Ready, and no pod needs it"))
     } else if utilisation > threshold {
         Err(Reason::new(Code::Utilized, requested()))
-    } else if pods == 0 {
+    } else if is_empty() {
         Ok(Reason::new(Code::Empty, "no pod needs it"))
     } else {
         Ok(Reason::new(Code::Underutilized, format!("{}, and its pods fit elsewhere", requested())))
@@ -118,12 +119,19 @@ fn saving(
 /// The scarcest resource, and the share of it that pods request. A node with GPUs is judged by them alone.
 fn utilisation(fleet: &Fleet<'_>, member: &Member<'_>, now: model::Time) -> (&'static str, f64) {
     let (mut used, mut room) = (Resources::default(), member.node.allocatable.clone());
-    for pod in member.pods.iter().filter(|pod| blockers::given_up_at(pod).is_none_or(|time| now < time)) {
-        match pod.role {
-            PodRole::Daemon if fleet.settings.ignore_daemon_sets_utilization => room.add(&pod.shape.requests, -1),
-            _ if fleet.is_expendable(pod) => {}
-            _ => used.add(&pod.shape.requests, 1),
+    let ignores_daemons = fleet.settings.ignore_daemon_sets_utilization;
+    if member.pods.stopping > 0 || fleet.has_expendables() {
+        for pod in member.pods.iter().filter(|pod| blockers::given_up_at(pod).is_none_or(|time| now < time)) {
+            match pod.role {
+                PodRole::Daemon if ignores_daemons => room.add(&pod.shape.requests, -1),
+                _ if fleet.is_expendable(pod) => {}
+                _ => used.add(&pod.shape.requests, 1),
+            }
         }
+    } else {
+        used.add(&member.pods.requests, 1);
+        used.add(&member.pods.daemon_requests, -i64::from(ignores_daemons));
+        room.add(&member.pods.daemon_requests, -i64::from(ignores_daemons));
     }
     let share = |resource: &'static str| (resource, used.get(resource) as f64 / room.get(resource).max(1) as f64);
     if room.get(well_known::GPU) > 0 {

@@ -20,9 +20,21 @@ use crate::{
 };
 
 /// Returns the members that are unneeded: their timers run, and new pods avoid them.
-pub(crate) fn plan(disruptor: &mut Disruptor<'_, '_>, draft: &mut Draft) -> BTreeSet<HostId> {
+pub(crate) fn plan(disruptor: &mut Disruptor<'_, '_>, seeks_savings: bool, draft: &mut Draft) -> BTreeSet<HostId> {
     let fleet = disruptor.fleet;
     strays::clean_up(fleet, draft);
+    let must_shrink = fleet.pools.iter().any(|pool| surplus(fleet, pool, pool.staying()).is_some())
+        || fleet.members.iter().any(|member| matches!(member.standing, Standing::NeverUsable(_)));
+    if !seeks_savings && !must_shrink {
+        let is_unneeded = |&host: &HostId| {
+            let member = &fleet.members[host];
+            member.node.unneeded_since().is_some()
+                && !disruptor.world.promised[host]
+                && member.operation.is_none()
+                && fleet.pool_of(member).is_some_and(|pool| pool.hands_off.is_none())
+        };
+        return (0..fleet.members.len()).filter(is_unneeded).collect();
+    }
     let mut unneeded = BTreeSet::new();
     let mut keep = |draft: &mut Draft, host: HostId, reason: Reason, timer_runs: bool| {
         let node = fleet.members[host].node;

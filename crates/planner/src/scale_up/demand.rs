@@ -1,7 +1,5 @@
 //! The pending pods that may cause a scale-up, in batches of pods that the scheduler cannot tell apart.
 
-use std::cell::LazyCell;
-
 use model::{Code, Key, Pod, PodRole, Reason, Shape, Time, Unmodelled, well_known};
 use rustc_hash::FxHashMap;
 use scheduling::{Cluster, Occupant};
@@ -56,14 +54,12 @@ pub(super) struct Demand<'a> {
 }
 
 pub(super) fn gather<'a>(fleet: &Fleet<'a>, cluster: &mut Cluster<'a>, draft: &mut Draft) -> Demand<'a> {
-    let running = || fleet.members.iter().flat_map(|member| &member.pods);
-    let lowest_priority = LazyCell::new(|| running().map(|pod| pod.shape.priority).min().unwrap_or(i32::MAX));
     let mut demand = Demand::default();
     let mut batch_of: FxHashMap<&Shape, usize> = FxHashMap::default();
     let mut excluded: Vec<(Vec<Key>, Reason)> = Vec::new();
 
-    for pod in fleet.snapshot.pods.values().filter(|pod| pod.is_pending() && pod.role == PodRole::Ordinary) {
-        if let Some((code, message)) = exclusion(fleet, pod, || *lowest_priority, draft) {
+    for pod in fleet.snapshot.pods.pending().filter(|pod| pod.role == PodRole::Ordinary) {
+        if let Some((code, message)) = exclusion(fleet, pod, draft) {
             match excluded.iter_mut().find(|(_, reason)| reason.message == message) {
                 Some((pods, _)) => pods.push(pod.key.clone()),
                 None => excluded.push((vec![pod.key.clone()], Reason::new(code, message))),
@@ -92,12 +88,7 @@ pub(super) fn gather<'a>(fleet: &Fleet<'a>, cluster: &mut Cluster<'a>, draft: &m
     demand
 }
 
-fn exclusion(
-    fleet: &Fleet<'_>,
-    pod: &Pod,
-    lowest_priority: impl Fn() -> i32,
-    draft: &mut Draft,
-) -> Option<(Code, &'static str)> {
+fn exclusion(fleet: &Fleet<'_>, pod: &Pod, draft: &mut Draft) -> Option<(Code, &'static str)> {
     if pod.gated {
         return Some((Code::SchedulingGated, "it has a scheduling gate"));
     }
@@ -120,7 +111,8 @@ fn exclusion(
     if !delay.is_zero() && !draft.reached(pod.created + delay) {
         return Some((Code::ScaleUpDelayed, "it is younger than its scale-up delay"));
     }
-    let may_preempt = !pod.unschedulable && !pod.shape.never_preempts && pod.shape.priority > lowest_priority();
+    let may_preempt =
+        !pod.unschedulable && !pod.shape.never_preempts && pod.shape.priority > fleet.snapshot.pods.lowest_priority();
     (may_preempt && !draft.reached(pod.created + VERDICT_WAIT))
         .then_some((Code::WaitingForPreemption, "the scheduler may yet preempt other pods for it"))
 }

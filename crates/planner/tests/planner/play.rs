@@ -37,15 +37,15 @@ impl Scene {
     }
 
     pub fn replace_stopped_pods(&mut self) {
-        let nodes = &self.snapshot.nodes;
-        for pod in self.snapshot.pods.values_mut() {
-            let Some(node) = pod.node.as_ref().map(|node| nodes.get(node)) else { continue };
+        let (nodes, now) = (self.snapshot.nodes.clone(), self.now);
+        self.edit_pods(|pod| {
+            let Some(node) = pod.node.as_ref().map(|node| nodes.get(node)) else { return };
             if node.is_none_or(|node| node.ready && pod.stops_by.is_some()) {
-                let created = self.now + Duration::from_millis(1);
+                let created = now + Duration::from_millis(1);
                 *pod =
                     Pod { node: None, stops_by: None, ready: false, phase: PodPhase::Pending, created, ..pod.clone() };
             }
-        }
+        });
     }
 
     /// As the scheduler, it avoids `PreferNoSchedule` and then prefers the emptiest node.
@@ -63,7 +63,7 @@ impl Scene {
             }) else {
                 return;
             };
-            let pod = self.pod(&pod);
+            let pod = &mut *self.pod(&pod);
             (pod.node, pod.ready, pod.phase) = (Some(node), true, PodPhase::Running);
         }
     }

@@ -29,6 +29,35 @@ pub struct Scene {
     specs: BTreeMap<Symbol, GroupSpec>,
 }
 
+/// A pod that is written back when it is dropped.
+pub struct PodEdit<'s>(Pod, &'s mut Snapshot);
+
+impl<'s> PodEdit<'s> {
+    fn new(snapshot: &'s mut Snapshot, key: &Key) -> Self {
+        Self(snapshot.pods.get(key).unwrap().clone(), snapshot)
+    }
+}
+
+impl std::ops::Deref for PodEdit<'_> {
+    type Target = Pod;
+
+    fn deref(&self) -> &Pod {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for PodEdit<'_> {
+    fn deref_mut(&mut self) -> &mut Pod {
+        &mut self.0
+    }
+}
+
+impl Drop for PodEdit<'_> {
+    fn drop(&mut self) {
+        self.1.pods.insert(self.0.clone());
+    }
+}
+
 pub fn key(name: &str) -> Key {
     Key::new(&"default".into(), &name.into())
 }
@@ -167,8 +196,14 @@ impl Scene {
         self.snapshot.nodes.get_mut(&name.into()).unwrap()
     }
 
-    pub fn pod(&mut self, name: &str) -> &mut Pod {
-        self.snapshot.pods.get_mut(&key(name)).unwrap()
+    pub fn pod(&mut self, name: &str) -> PodEdit<'_> {
+        PodEdit::new(&mut self.snapshot, &key(name))
+    }
+
+    pub fn edit_pods(&mut self, edit: impl Fn(&mut Pod)) {
+        for key in Vec::from_iter(self.snapshot.pods.keys().cloned()) {
+            edit(&mut PodEdit::new(&mut self.snapshot, &key));
+        }
     }
 
     pub fn pool(&mut self, name: &str) -> &mut Pool {
@@ -181,8 +216,11 @@ impl Scene {
 
     pub fn set_ready(&mut self, node: &str, ready: bool) -> &mut Self {
         (self.node(node).ready, self.node(node).ready_changed) = (ready, self.now);
-        let pods = self.snapshot.pods.values_mut().filter(|pod| pod.node.as_deref() == Some(node));
-        pods.for_each(|pod| pod.ready = ready);
+        self.edit_pods(|pod| {
+            if pod.node.as_deref() == Some(node) {
+                pod.ready = ready;
+            }
+        });
         self
     }
 
@@ -293,15 +331,15 @@ impl Scene {
                 snapshot.nodes.get_mut(&patch.node).into_iter().for_each(|node| patch.apply(node))
             }
             Step::Evict { pod, grace, .. } => {
-                snapshot.pods.get_mut(&pod).unwrap().stops_by = Some(self.now + grace);
+                PodEdit::new(snapshot, &pod).stops_by = Some(self.now + grace);
                 self.evicted.push(pod.name.to_string());
             }
             Step::DeletePod { pod, grace, .. } => {
-                snapshot.pods.get_mut(&pod).unwrap().stops_by = Some(self.now + grace);
+                PodEdit::new(snapshot, &pod).stops_by = Some(self.now + grace);
                 self.forced.push(pod.name.to_string());
             }
-            Step::ReleasePod { pod, release, .. } => snapshot.pods.get_mut(&pod).unwrap().released = Some(release),
-            Step::RestorePod { pod, .. } => snapshot.pods.get_mut(&pod).unwrap().released = None,
+            Step::ReleasePod { pod, release, .. } => PodEdit::new(snapshot, &pod).released = Some(release),
+            Step::RestorePod { pod, .. } => PodEdit::new(snapshot, &pod).released = None,
             Step::WriteRuleStatus { rule, status, .. } => snapshot.rules.get_mut(&rule).unwrap().status = *status,
             Step::SetFinalizers { object, meta, finalizers } => match object.kind {
                 _ if meta.deleting && finalizers.is_empty() => drop(snapshot.remove(&object)),

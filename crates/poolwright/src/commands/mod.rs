@@ -13,6 +13,7 @@ pub mod release;
 pub mod report_condition;
 pub mod run;
 pub mod sandbox;
+pub mod simulate;
 
 use std::{
     io::IsTerminal,

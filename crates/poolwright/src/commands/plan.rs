@@ -72,7 +72,7 @@ fn disrupted<'a>(plan: &'a Plan, snapshot: &'a Snapshot) -> impl Iterator<Item =
     plan.removals.iter().chain(&plan.replacements).chain(&plan.reboots).map(|removal| &removal.node).chain(tainted)
 }
 
-fn note_catalogue(snapshot: &Snapshot, notes: &mut Notes) {
+pub(super) fn note_catalogue(snapshot: &Snapshot, notes: &mut Notes) {
     let settings = snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
     let own_types = settings.map_or(&[][..], |settings| &settings.node_types);
     for (pool, spec) in snapshot.pools.values().filter_map(|pool| Some((pool, pool.spec.as_ref().ok()?))) {

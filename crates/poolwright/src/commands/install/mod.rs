@@ -137,3 +137,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     terminal::print(&manifests)
 }
+
+pub fn schema(kind: &str) -> Result<()> {
+    let schema = kind.parse().ok().and_then(objects::crd::json_schema);
+    let known = model::some_of(&objects::crd::SCHEMA_KINDS, 5);
+    crate::terminal::print_json(
+        &schema.ok_or_else(|| anyhow::anyhow!("there is no schema for {kind:?}; use one of {known}"))?,
+    )
+}

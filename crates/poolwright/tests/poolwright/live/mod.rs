@@ -1,6 +1,7 @@
 //! The operator as a process of its own, on the sandbox.
 
 mod cluster;
+mod conformance;
 mod crashes;
 mod drain;
 mod example;

@@ -35,7 +35,7 @@ async fn bad_pools_are_refused_or_frozen_while_the_others_carry_on() {
         .apply([
             pool("good", json!({"minSize": 1})),
             pool("typo", json!({"providerOptions": {"bootTme": "1s"}})),
-            pool("cloud", json!({"provider": "scaleway"})),
+            pool("cloud", json!({"provider": "scaleway", "providerOptions": {}})),
         ])
         .await;
     cluster.start_operator(&[]);

@@ -28,7 +28,9 @@ async fn a_kill_in_each_phase_of_a_roll_buys_one_machine_for_each_node() {
     // The next comes after it.
     cluster.crash_in("Replace", "Draining", Cluster::is_evicting).await;
     cluster.crash_in("Replace", "Deleting", async |cluster| machines(cluster) == 2).await;
-    cluster.crash_in("Replace", "Restoring", async |cluster| cluster.machines_created() == 5).await;
+    // That kill can keep the Node until its replacement is usable, so only the last is sure to wait in this phase.
+    cluster.operation("Replace", "Draining").await;
+    cluster.crash_in("Replace", "Restoring", async |cluster| cluster.machines_created() == 6).await;
 
     cluster.usable("p", 3).await;
     cluster.serving(3).await;

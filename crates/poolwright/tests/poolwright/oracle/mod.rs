@@ -150,7 +150,7 @@ async fn compare(seed: u64) -> (usize, usize, BTreeSet<String>) {
     // Once from the live cluster, and once with the probes as manifests, which tests our admission too.
     let live = run(&["fit", "-o", "json", "--kubeconfig", control_plane.kubeconfig().to_str().unwrap()], "").json();
     let mut files = json!({"kind": "List", "items": cluster.probes}).to_string();
-    for &kind in Kind::ALL.iter().filter(|kind| !kind.is_ours()) {
+    for &kind in Kind::WATCHED.iter().filter(|kind| !kind.is_ours()) {
         let mut dump = list(&client, kind).await;
         dump["items"]
             .as_array_mut()

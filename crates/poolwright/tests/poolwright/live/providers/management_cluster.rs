@@ -106,8 +106,9 @@ impl Management {
 async fn reconcile(client: &kube::Client, root: &str, cloud: &Cloud) -> kube::Result<()> {
     let call =
         async |method: &str, path: &str, body: Value| request(client, method, &format!("{root}/{path}"), &body).await;
-    let mut machines = call("GET", "machines", Value::Null).await?["items"].as_array().unwrap().clone();
+    // In this order, so that a decrement is never seen without the mark that came before it.
     let deployment = call("GET", "machinedeployments/p", Value::Null).await?;
+    let mut machines = call("GET", "machines", Value::Null).await?["items"].as_array().unwrap().clone();
     let (replicas, servers) = (deployment["spec"]["replicas"].as_u64().unwrap() as usize, Machines(cloud, "p"));
     let is_going = |machine: &Value| machine["metadata"]["deletionTimestamp"].is_string();
     machines.sort_by_key(|machine| {

@@ -1,0 +1,100 @@
+//! HorizontalPodAutoscalers and VerticalPodAutoscalers.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Deserialize;
+
+use crate::{ObjectRef, Quantity, Symbol};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum MetricSource {
+    /// CPU or memory, of the pod or of one container.
+    Resource(Option<Symbol>),
+    Pods,
+    /// One figure for the whole workload: an Object or an External metric.
+    Whole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MetricTarget {
+    /// A percentage of the requests.
+    Utilization(u32),
+    Average(Quantity),
+    Value(Quantity),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Metric {
+    pub name: Symbol,
+    pub source: MetricSource,
+    pub target: MetricTarget,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum SelectPolicy {
+    #[default]
+    Max,
+    Min,
+    Disabled,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScalingPolicy {
+    pub is_percent: bool,
+    pub value: u32,
+    pub period: Duration,
+}
+
+/// For one direction.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScalingRules {
+    pub window: Duration,
+    pub select: SelectPolicy,
+    pub policies: Vec<ScalingPolicy>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HorizontalAutoscaler {
+    /// `None` for a kind that Poolwright does not read.
+    pub target: Option<ObjectRef>,
+    pub min: u32,
+    pub max: u32,
+    pub metrics: Vec<Metric>,
+    /// Up, and down. Without a `behavior` the controller follows older rules.
+    pub behavior: Option<[ScalingRules; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum VerticalMode {
+    Recommends,
+    /// It sets the requests of new pods.
+    Initial,
+    Evicts,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct VerticalAutoscaler {
+    pub target: Option<ObjectRef>,
+    pub mode: VerticalMode,
+    pub min_replicas: u32,
+    /// By container, or `*` for any other.
+    pub policies: BTreeMap<Symbol, ContainerPolicy>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ContainerPolicy {
+    pub resources: Vec<Symbol>,
+    pub min: BTreeMap<Symbol, Quantity>,
+    pub max: BTreeMap<Symbol, Quantity>,
+}
+
+impl VerticalAutoscaler {
+    /// The least and the most that it may recommend, unless it leaves that resource of the container alone.
+    pub fn bounds(&self, container: &Symbol, resource: &Symbol) -> Option<(Quantity, Option<Quantity>)> {
+        let Some(policy) = self.policies.get(container).or(self.policies.get(&"*".into())) else {
+            return Some((Quantity::default(), None));
+        };
+        let least = policy.min.get(resource).copied().unwrap_or_default();
+        policy.resources.contains(resource).then(|| (least, policy.max.get(resource).copied()))
+    }
+}

@@ -1,0 +1,331 @@
+//! Every pod, with indexes that follow each change, so that a plan reads only the pods that it needs.
+
+use std::{
+    collections::{BTreeMap, hash_map::Entry},
+    hash::Hash,
+    sync::{Arc, LazyLock},
+};
+
+use rustc_hash::FxHashMap;
+
+use crate::{Key, Operator, Owner, Pod, PodPhase, PodRole, Resources, Selector, Shape, Symbol};
+
+/// The pods on one node that have not finished.
+#[derive(Clone, Debug, Default)]
+pub struct Tenants {
+    /// By name.
+    pods: Vec<Arc<Pod>>,
+    /// Those with host ports, disks or claims.
+    attached: Vec<Arc<Pod>>,
+    daemons: Vec<Arc<Pod>>,
+    pub requests: Resources,
+    pub daemon_requests: Resources,
+    pub stopping: u32,
+}
+
+fn take<T>(list: &mut Vec<T>, is_it: impl Fn(&T) -> bool) {
+    if let Some(at) = list.iter().rposition(is_it) {
+        list.swap_remove(at);
+    }
+}
+
+impl Tenants {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Pod> + Clone {
+        self.pods.iter().map(Arc::as_ref)
+    }
+
+    pub fn with_ports_or_volumes(&self) -> impl Iterator<Item = &Pod> {
+        self.attached.iter().map(Arc::as_ref)
+    }
+
+    pub fn has_pod_of(&self, daemon_set: &Key) -> bool {
+        self.daemons.iter().any(|pod| {
+            pod.key.namespace == daemon_set.namespace
+                && pod.owner.as_ref().is_some_and(|owner| owner.name == daemon_set.name)
+        })
+    }
+
+    fn count(&mut self, pod: &Arc<Pod>, by: i32) {
+        let list = |list: &mut Vec<Arc<Pod>>| match by {
+            1 => list.push(pod.clone()),
+            _ => take(list, |known| Arc::ptr_eq(known, pod)),
+        };
+        match self.pods.binary_search_by(|known| known.key.cmp(&pod.key)) {
+            Ok(at) => drop(self.pods.remove(at)),
+            Err(at) => self.pods.insert(at, pod.clone()),
+        }
+        self.requests.add(&pod.shape.requests, by.into());
+        self.stopping = self.stopping.saturating_add_signed(by * i32::from(pod.stops_by.is_some()));
+        if !(pod.shape.host_ports.is_empty() && pod.shape.disks.is_empty() && pod.claims.is_empty()) {
+            list(&mut self.attached);
+        }
+        if pod.role == PodRole::Daemon {
+            self.daemon_requests.add(&pod.shape.requests, by.into());
+            list(&mut self.daemons);
+        }
+    }
+}
+
+/// Lists in the order that their history gave them, which is the same for the same history.
+#[derive(Clone, Debug)]
+struct Index<K, V>(FxHashMap<K, Vec<V>>);
+
+impl<K, V> Default for Index<K, V> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<K: Hash + Eq, V: Clone> Index<K, V> {
+    fn get(&self, key: &K) -> &[V] {
+        self.0.get(key).map_or(&[], Vec::as_slice)
+    }
+
+    /// Returns whether the key has come or gone with it.
+    fn count(&mut self, key: K, value: &V, by: i32, same: fn(&V, &V) -> bool) -> bool {
+        match self.0.entry(key) {
+            Entry::Vacant(entry) => drop(entry.insert(vec![value.clone()])),
+            Entry::Occupied(mut entry) => {
+                match by {
+                    1 => entry.get_mut().push(value.clone()),
+                    _ => take(entry.get_mut(), |known| same(known, value)),
+                }
+                if !entry.get().is_empty() {
+                    return false;
+                }
+                entry.remove();
+            }
+        }
+        true
+    }
+}
+
+type Label = (Symbol, Symbol);
+
+/// The labels of which a matching pod must have one, for each requirement that insists on some.
+fn insisted(selector: &Selector) -> impl Iterator<Item = Vec<Label>> {
+    selector.0.iter().filter(|requirement| requirement.operator == Operator::In).map(|requirement| {
+        let mut labels =
+            Vec::from_iter(requirement.values.iter().map(|value| (requirement.key.clone(), value.clone())));
+        labels.sort();
+        labels.dedup();
+        labels
+    })
+}
+
+/// A finished pod is in none of the indexes.
+#[derive(Clone, Debug, Default)]
+pub struct Pods {
+    all: BTreeMap<Key, Arc<Pod>>,
+    pending: BTreeMap<Key, Arc<Pod>>,
+    released: BTreeMap<Key, Arc<Pod>>,
+    by_node: FxHashMap<Symbol, Tenants>,
+    by_owner: Index<(Symbol, Owner), Arc<Pod>>,
+    by_shape: Index<Shape, Arc<Pod>>,
+    shapes_by_label: Index<Label, Shape>,
+    /// Shapes with anti-affinity, by a label that its selector insists on.
+    repellers: Index<Option<Label>, Shape>,
+    /// How many pods of each priority are on nodes.
+    priorities: BTreeMap<i32, u32>,
+}
+
+impl PartialEq for Pods {
+    fn eq(&self, other: &Self) -> bool {
+        self.all == other.all
+    }
+}
+
+impl Pods {
+    pub fn get(&self, key: &Key) -> Option<&Pod> {
+        self.all.get(key).map(Arc::as_ref)
+    }
+
+    pub fn contains_key(&self, key: &Key) -> bool {
+        self.all.contains_key(key)
+    }
+
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.all.keys()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Pod> + Clone {
+        self.all.values().map(Arc::as_ref)
+    }
+
+    pub fn pending(&self) -> impl ExactSizeIterator<Item = &Pod> + Clone {
+        self.pending.values().map(Arc::as_ref)
+    }
+
+    pub fn released(&self) -> impl Iterator<Item = &Pod> {
+        self.released.values().map(Arc::as_ref)
+    }
+
+    pub fn on(&self, node: &Symbol) -> &Tenants {
+        static NONE: LazyLock<Tenants> = LazyLock::new(Tenants::default);
+        self.by_node.get(node).unwrap_or(&NONE)
+    }
+
+    /// In no particular order, as are those of a shape.
+    pub fn of_owner(&self, namespace: &Symbol, owner: &Owner) -> impl Iterator<Item = &Pod> + use<'_> {
+        self.by_owner.get(&(namespace.clone(), owner.clone())).iter().map(Arc::as_ref)
+    }
+
+    pub fn of_shape(&self, shape: &Shape) -> impl Iterator<Item = &Pod> + use<'_> {
+        self.by_shape.get(shape).iter().map(Arc::as_ref)
+    }
+
+    /// In no particular order.
+    pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
+        self.by_shape.0.keys()
+    }
+
+    /// In any namespace, and in no particular order.
+    pub fn shapes_matching(&self, selector: &Selector) -> Vec<&Shape> {
+        let count =
+            |labels: &Vec<Label>| labels.iter().map(|label| self.shapes_by_label.get(label).len()).sum::<usize>();
+        let mut shapes: Vec<&Shape> = match insisted(selector).min_by_key(count) {
+            Some(labels) => labels.iter().flat_map(|label| self.shapes_by_label.get(label)).collect(),
+            None => self.shapes().collect(),
+        };
+        shapes.retain(|shape| selector.matches(&shape.labels));
+        shapes
+    }
+
+    /// The shapes whose anti-affinity may select this one. It may name one twice.
+    pub fn repellers_of(&self, shape: &Shape) -> Vec<&Shape> {
+        let labels = shape.labels.iter().map(|(key, value)| Some((key.clone(), value.clone())));
+        labels.chain([None]).flat_map(|label| self.repellers.get(&label)).collect()
+    }
+
+    /// Of the pods that are on a node.
+    pub fn lowest_priority(&self) -> i32 {
+        self.priorities.keys().next().copied().unwrap_or(i32::MAX)
+    }
+
+    /// Returns whether that changes anything.
+    pub fn insert(&mut self, pod: Pod) -> bool {
+        if self.get(&pod.key) == Some(&pod) {
+            return false;
+        }
+        let pod = Arc::new(pod);
+        if let Some(old) = self.all.insert(pod.key.clone(), pod.clone()) {
+            self.count(&old, -1);
+        }
+        self.count(&pod, 1);
+        true
+    }
+
+    pub fn remove(&mut self, key: &Key) -> Option<Pod> {
+        let pod = self.all.remove(key)?;
+        self.count(&pod, -1);
+        Some(Arc::unwrap_or_clone(pod))
+    }
+
+    fn count(&mut self, pod: &Arc<Pod>, by: i32) {
+        if pod.phase == PodPhase::Finished {
+            return;
+        }
+        for (map, _) in [(&mut self.pending, pod.is_pending()), (&mut self.released, pod.released.is_some())]
+            .into_iter()
+            .filter(|(_, belongs)| *belongs)
+        {
+            drop(if by == 1 { map.insert(pod.key.clone(), pod.clone()) } else { map.remove(&pod.key) });
+        }
+        if let Some(node) = &pod.node {
+            let tenants = self.by_node.entry(node.clone()).or_default();
+            tenants.count(pod, by);
+            if tenants.pods.is_empty() {
+                self.by_node.remove(node);
+            }
+            let count = self.priorities.entry(pod.shape.priority).or_default();
+            *count = count.saturating_add_signed(by);
+            if *count == 0 {
+                self.priorities.remove(&pod.shape.priority);
+            }
+        }
+        if let Some(owner) = &pod.owner {
+            self.by_owner.count((pod.key.namespace.clone(), owner.clone()), pod, by, Arc::ptr_eq);
+        }
+        if self.by_shape.count(pod.shape.clone(), pod, by, Arc::ptr_eq) {
+            self.count_shape(&pod.shape, by);
+        }
+    }
+
+    fn count_shape(&mut self, shape: &Shape, by: i32) {
+        for (key, value) in shape.labels.iter() {
+            self.shapes_by_label.count((key.clone(), value.clone()), shape, by, Shape::eq);
+        }
+        for selector in shape.anti_affinity.iter().filter_map(|term| term.selector.as_ref()) {
+            let labels = insisted(selector).next().map_or(vec![None], |labels| labels.into_iter().map(Some).collect());
+            labels.into_iter().for_each(|label| _ = self.repellers.count(label, shape, by, Shape::eq));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{AffinityTerm, Labels, PodShape, Time};
+
+    fn random_pod(rng: &mut fastrand::Rng) -> Pod {
+        let (app, mut labels) = (rng.u8(..4), Labels::default());
+        labels.insert("app", app.to_string());
+        let term = AffinityTerm {
+            selector: Some(if app == 1 { Selector::default() } else { Selector::matching(&labels) }),
+            namespaces: Vec::new(),
+            namespace_selector: None,
+            topology_key: "zone".into(),
+        };
+        let requests = Resources { cpu: i64::from(app) + 1, ..Resources::default() };
+        let anti_affinity = Vec::from_iter((app < 2).then_some(term));
+        Pod {
+            key: Key::new(&"ns".into(), &rng.u8(..20).to_string().into()),
+            shape: Shape::new(PodShape {
+                labels,
+                requests,
+                anti_affinity,
+                priority: app.into(),
+                ..PodShape::default()
+            }),
+            node: rng.bool().then(|| rng.u8(..3).to_string().into()),
+            owner: Some(Owner { kind: None, name: app.to_string().into() }),
+            phase: [PodPhase::Running, PodPhase::Running, PodPhase::Finished][rng.usize(..3)],
+            stops_by: rng.bool().then_some(Time(1)),
+            ..Pod::default()
+        }
+    }
+
+    #[test]
+    fn the_indexes_say_what_a_scan_says_after_any_changes() {
+        let (mut rng, mut pods) = (fastrand::Rng::with_seed(1), Pods::default());
+        for _ in 0..3000 {
+            let pod = random_pod(&mut rng);
+            drop(if rng.u8(..3) == 0 { pods.remove(&pod.key) } else { pods.insert(pod.clone()).then(|| pod.clone()) });
+            let live = || pods.values().filter(|known| known.phase != PodPhase::Finished);
+            assert!(pods.pending().eq(live().filter(|known| known.is_pending())));
+            let on_node = live().filter(|known| known.node.as_deref() == Some("0"));
+            let tenants = pods.on(&"0".into());
+            assert!(tenants.iter().eq(on_node.clone()));
+            assert_eq!(tenants.requests.cpu, on_node.clone().map(|known| known.shape.requests.cpu).sum::<i64>());
+            assert_eq!(tenants.stopping as usize, on_node.filter(|known| known.stops_by.is_some()).count());
+            let bound = live().filter(|known| known.node.is_some());
+            assert_eq!(pods.lowest_priority(), bound.map(|known| known.shape.priority).min().unwrap_or(i32::MAX));
+            let siblings = live().filter(|known| known.shape == pod.shape).count();
+            assert_eq!(pods.of_shape(&pod.shape).count(), siblings);
+            assert_eq!(pods.of_owner(&pod.key.namespace, pod.owner.as_ref().unwrap()).count(), siblings);
+            assert_eq!(pods.shapes_matching(&Selector::matching(&pod.shape.labels)).len(), siblings.min(1));
+            let repels = |shape: &&Shape| {
+                shape.anti_affinity.iter().any(|term| term.selector.as_ref().unwrap().matches(&pod.shape.labels))
+            };
+            assert_eq!(pods.repellers_of(&pod.shape).len(), pods.shapes().filter(repels).count());
+        }
+    }
+}

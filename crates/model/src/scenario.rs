@@ -1,0 +1,112 @@
+//! What happens in a simulation, and what is expected of it.
+
+use std::time::Duration;
+
+use crate::{Behaviour, ConditionStatus, Description, Key, Money, ObjectRef, PodFault, Symbol, Time};
+
+/// Something with where it was written, for errors: a file, a line and a field, or a flag.
+#[derive(Clone, Debug)]
+pub struct Placed<T> {
+    pub place: String,
+    pub value: T,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Scenario {
+    pub name: Option<Symbol>,
+    pub start: Option<Time>,
+    pub duration: Option<Duration>,
+    pub warm_up: Option<Duration>,
+    pub step: Option<Duration>,
+    /// Where several apply, the first that says something counts.
+    pub machines: Vec<Placed<MachineBehaviour>>,
+    /// `None` is every workload.
+    pub workloads: Vec<Placed<(Option<ObjectRef>, Behaviour)>>,
+    /// In order of time.
+    pub events: Vec<Placed<(Duration, Happening)>>,
+    pub expectations: Vec<Placed<Expectation>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MachineBehaviour {
+    /// `None` is every pool.
+    pub pool: Option<Symbol>,
+    pub boot_time: Option<Duration>,
+    pub startup_time: Option<Duration>,
+    pub stock: Option<u32>,
+    /// Each turns as a rule wants it this long after the node registers.
+    pub conditions: Vec<(Symbol, Duration)>,
+}
+
+/// The nodes that have all of these.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeChoice {
+    pub node: Option<Symbol>,
+    pub pool: Option<Symbol>,
+    pub zone: Option<Symbol>,
+    pub count: Option<u32>,
+}
+
+/// Amounts are cores, bytes, or the metric's own unit.
+#[derive(Clone, Debug, PartialEq)]
+pub enum LoadCurve {
+    /// From whatever it was.
+    Ramp { to: f64, over: Duration },
+    /// `peak` is the time of day, in UTC.
+    Daily { low: f64, high: f64, peak: Duration },
+    /// Counted from the event, in order.
+    Samples(Vec<(Duration, f64)>),
+}
+
+/// A `lasts` that is `None` never ends.
+#[derive(Clone, Debug)]
+pub enum Happening {
+    Load { workload: ObjectRef, metric: Symbol, curve: LoadCurve },
+    Apply(Box<Description>),
+    Delete(Vec<ObjectRef>),
+    Scale(ObjectRef, u32),
+    Rollout { workload: ObjectRef, image: Option<Symbol>, fault: Option<PodFault> },
+    SetPaused(ObjectRef, bool),
+    Undo(ObjectRef, Option<u64>),
+    Drain { nodes: NodeChoice, timeout: Duration },
+    FailNodes { nodes: NodeChoice, lasts: Option<Duration>, reboot_cures: bool },
+    LoseZone { zone: Symbol, lasts: Option<Duration> },
+    StockOut { pools: NodeChoice, lasts: Option<Duration> },
+    Condition { nodes: NodeChoice, kind: Symbol, status: ConditionStatus },
+}
+
+impl Happening {
+    pub const DRAIN_TIMEOUT: Duration = Duration::from_mins(15);
+}
+
+#[derive(Clone, Debug)]
+pub enum Expectation {
+    MinAvailable(ObjectRef, u32),
+    /// Of any pod, or of one workload's.
+    MaxPendingTime(Option<ObjectRef>, Duration),
+    MaxCost(Money),
+    MaxHourlyCost(Money),
+    /// Within a time of the last change to its template, or else by the end.
+    RolloutCompletes(ObjectRef, Option<Duration>),
+    PoolRollCompletes(Symbol),
+    DrainsComplete,
+}
+
+impl ObjectRef {
+    /// Reads `deployment/web` or `Deployment/shop/web`, with kubectl's short names too.
+    pub fn parse(text: &str, namespace: &Symbol) -> Result<ObjectRef, String> {
+        let (kind, namespace, name) = match text.trim().split('/').collect::<Vec<_>>()[..] {
+            [kind, name] if !name.is_empty() => (kind, namespace.clone(), name),
+            [kind, namespace, name] if !name.is_empty() => (kind, namespace.into(), name),
+            _ => return Err(format!("{text:?} names no object; write it like deployment/web or deployment/shop/web")),
+        };
+        let kind: crate::Kind = kind.parse()?;
+        let namespace = if kind.is_namespaced() { namespace } else { Symbol::default() };
+        Ok(ObjectRef { kind, key: Key { namespace, name: name.into() } })
+    }
+}
+
+impl Scenario {
+    /// A year, which keeps every count and time far from overflowing.
+    pub const LONGEST: Duration = Duration::from_hours(366 * 24);
+}

@@ -1,0 +1,184 @@
+//! Workloads in the detail that simulating them needs. The operator keeps none of this.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    Claim, Controller, Cron, HorizontalAutoscaler, IntOrPercent, Key, ObjectRef, Owner, Pod, Quantity, Snapshot,
+    Symbol, Time, VerticalAutoscaler,
+};
+
+/// Everything that was read about a cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    pub snapshot: Snapshot,
+    /// A pod's manifest is one too.
+    pub workloads: BTreeMap<ObjectRef, Workload>,
+    /// By controller: the containers of one of its real pods, with those that a webhook has injected.
+    pub observed: BTreeMap<ObjectRef, Vec<Container>>,
+    pub horizontal: BTreeMap<Key, HorizontalAutoscaler>,
+    pub vertical: BTreeMap<Key, VerticalAutoscaler>,
+    /// The hard limits of each ResourceQuota.
+    pub quotas: BTreeMap<Key, BTreeMap<Symbol, Quantity>>,
+}
+
+/// One that runs for as long as its pod does: a main container or a sidecar.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Container {
+    pub name: Symbol,
+    pub image: Symbol,
+    pub requests: BTreeMap<Symbol, Quantity>,
+    pub limits: BTreeMap<Symbol, Quantity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum PodFault {
+    // It stays Pending.
+    ImagePull,
+    CrashLoop,
+    NeverReady,
+}
+
+/// What no manifest says about a pod. What is absent has a default.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Behaviour {
+    /// From having a node until being Ready.
+    pub start_time: Option<Duration>,
+    pub stop_time: Option<Duration>,
+    /// Of one that runs to completion.
+    pub run_time: Option<Duration>,
+    pub fault: Option<PodFault>,
+}
+
+impl Behaviour {
+    pub fn or(&self, other: &Behaviour) -> Behaviour {
+        Behaviour {
+            start_time: self.start_time.or(other.start_time),
+            stop_time: self.stop_time.or(other.stop_time),
+            run_time: self.run_time.or(other.run_time),
+            fault: self.fault.or(other.fault),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodTemplate {
+    /// As admitted. Its claims are those that every replica shares.
+    pub pod: Pod,
+    /// The first is the main one.
+    pub containers: Vec<Container>,
+    /// The resources that are set for the pod as a whole.
+    pub whole: Container,
+    /// By the volume's name.
+    pub ephemeral_claims: Vec<(Symbol, Claim)>,
+    /// Of what else tells one revision from another: images, commands, environment and annotations.
+    pub digest: u64,
+    pub runs_to_completion: bool,
+    pub behaviour: Behaviour,
+}
+
+impl PodTemplate {
+    /// What the pod, or one container, asks of a resource; or else the container that asks for none.
+    pub fn request(&self, resource: &Symbol, container: Option<&Symbol>) -> Result<Quantity, &Symbol> {
+        if let Some(whole) = self.whole.requests.get(resource).filter(|_| container.is_none()) {
+            return Ok(*whole);
+        }
+        let mut chosen = self.containers.iter().filter(|own| container.is_none_or(|name| own.name == *name));
+        chosen.try_fold(Quantity::default(), |sum, own| Ok(sum + *own.requests.get(resource).ok_or(&own.name)?))
+    }
+
+    /// `None` if any container has none.
+    pub fn limit(&self, resource: &Symbol) -> Option<Quantity> {
+        let sum =
+            || self.containers.iter().try_fold(Quantity::default(), |sum, own| Some(sum + *own.limits.get(resource)?));
+        self.whole.limits.get(resource).copied().or_else(sum)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Strategy {
+    Rolling { max_surge: IntOrPercent, max_unavailable: IntOrPercent },
+    Recreate,
+    OnDelete,
+}
+
+/// What only a StatefulSet has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Identity {
+    pub is_parallel: bool,
+    pub first_ordinal: u32,
+    pub partition: u32,
+    pub claims: Vec<(Symbol, Claim)>,
+}
+
+/// What only a Job, or a CronJob's template, has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Batch {
+    pub parallelism: u32,
+    pub completions: Option<u32>,
+    pub succeeded: u32,
+    pub backoff_limit: u32,
+    pub deadline: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum Concurrency {
+    #[default]
+    Allow,
+    Forbid,
+    Replace,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub created: Time,
+    pub controller: Controller,
+    /// Whether it gives `replicas`. Applying one that does not leaves the count alone.
+    pub sets_replicas: bool,
+    pub owner: Option<Owner>,
+    pub template: PodTemplate,
+    pub strategy: Strategy,
+    pub min_ready: Duration,
+    pub progress_deadline: Duration,
+    /// A Deployment that is paused, or a Job or CronJob that is suspended.
+    pub paused: bool,
+    pub history_limit: u32,
+    /// Of a Deployment's ReplicaSet.
+    pub revision: u64,
+    pub identity: Identity,
+    pub batch: Batch,
+    pub cron: Option<(Cron, Concurrency)>,
+}
+
+impl Workload {
+    /// One of which only the pods are known.
+    pub fn of(template: PodTemplate, replicas: u32) -> Self {
+        Self {
+            created: template.pod.created,
+            controller: Controller { replicas, ..Controller::default() },
+            sets_replicas: true,
+            owner: None,
+            template,
+            strategy: Strategy::OnDelete,
+            min_ready: Duration::ZERO,
+            progress_deadline: Duration::from_mins(10),
+            paused: false,
+            history_limit: 10,
+            revision: 0,
+            identity: Identity::default(),
+            batch: Batch { parallelism: replicas, backoff_limit: 6, ..Batch::default() },
+            cron: None,
+        }
+    }
+
+    /// How many pods a Deployment's rolling update may have above its replicas, and how many of those it may lack.
+    pub fn fenceposts(&self, replicas: u32) -> (u32, u32) {
+        let Strategy::Rolling { max_surge, max_unavailable } = self.strategy else { return (0, 0) };
+        match (max_surge.of(replicas), max_unavailable.rounded_down(replicas)) {
+            (0, 0) => (0, replicas.min(1)),
+            (surge, unavailable) => (surge, unavailable.min(replicas)),
+        }
+    }
+}

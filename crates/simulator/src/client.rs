@@ -1,0 +1,98 @@
+//! An engine at work on the simulated cluster: the operator, or a `poolwright drain`. Its requests take no time.
+
+use std::time::Duration;
+
+use engine::{Engine, Input, Output, Reply};
+use model::{ObjectRef, Time};
+use rustc_hash::FxHashSet;
+
+use crate::world::World;
+
+/// What an engine wants this soon after acting belongs to the same turn.
+const FOLLOW_UP: Duration = Duration::from_millis(200);
+
+pub(crate) struct Client {
+    pub engine: Engine,
+    /// The least time from one turn to the next.
+    step: Duration,
+    turn_began: Time,
+    acted: Time,
+    unseen: Vec<ObjectRef>,
+    is_unseen: FxHashSet<ObjectRef>,
+}
+
+/// What a fresh list of every kind would tell the engine.
+pub(crate) fn listing<'w>(engine: &Engine, world: &'w World) -> impl Iterator<Item = Input> + use<'w> {
+    engine.kinds().iter().flat_map(|&kind| {
+        let objects = world.list(kind).into_iter().filter_map(|id| Some((world.object(&id)?, id)));
+        let changes = objects.map(|(object, id)| Input::Changed(id, Some(object)));
+        [Input::ListStarted(kind)].into_iter().chain(changes).chain([Input::ListFinished(kind)])
+    })
+}
+
+/// Carries out a request, and returns the reply to it.
+pub(crate) fn serve(world: &mut World, output: Output) -> Option<Input> {
+    match output {
+        Output::Api(id, step) => Some(Input::Reply(id, world.perform(step))),
+        Output::Provider(id, group, call) => {
+            Some(Input::Reply(id, world.call_provider(&group, call).map_or_else(Reply::ProviderFailed, Reply::Group)))
+        }
+        Output::Notice(notice) => {
+            world.note_notice(notice);
+            None
+        }
+        Output::Did(_) | Output::Failed(..) => None,
+    }
+}
+
+impl Client {
+    pub fn new(mut engine: Engine, world: &World, step: Duration) -> Self {
+        listing(&engine, world).for_each(|input| engine.handle(input, world.now));
+        Self {
+            engine,
+            step,
+            turn_began: world.now - step,
+            acted: world.now,
+            unseen: Vec::new(),
+            is_unseen: FxHashSet::default(),
+        }
+    }
+
+    pub fn hear_of(&mut self, changes: &[ObjectRef]) {
+        let new = changes.iter().filter(|id| self.engine.kinds().contains(&id.kind) && !self.is_unseen.contains(id));
+        for id in Vec::from_iter(new) {
+            if self.is_unseen.insert(id.clone()) {
+                self.unseen.push(id.clone());
+            }
+        }
+    }
+
+    /// Lets it act now, however recent its last turn.
+    pub fn hurry(&mut self, now: Time) {
+        self.turn_began = self.turn_began.min(now - self.step);
+    }
+
+    pub fn due(&self, now: Time) -> Time {
+        let wake = self.engine.next_wake().unwrap_or(Time::NEVER);
+        let wanted = if self.unseen.is_empty() { wake } else { now };
+        let turn = wanted.max(self.turn_began + self.step);
+        if wake <= self.acted + FOLLOW_UP { wake.min(turn) } else { turn }.max(now)
+    }
+
+    pub fn act(&mut self, world: &mut World) {
+        let now = world.now;
+        if self.turn_began + self.step <= now {
+            self.turn_began = now.whole_seconds();
+        }
+        self.acted = now;
+        self.is_unseen.clear();
+        for id in self.unseen.drain(..) {
+            let object = world.object(&id);
+            self.engine.handle(Input::Changed(id, object), now);
+        }
+        for output in self.engine.poll(now) {
+            serve(world, output).into_iter().for_each(|reply| self.engine.handle(reply, now));
+        }
+        world.settle();
+    }
+}

@@ -1,0 +1,302 @@
+//! What must hold whatever happens. It goes by the cluster as it truly is and by the requests that reach it, and
+//! shares no reasoning with the planner.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use engine::{GroupCall, Input, Notice, Output, Reply, Step};
+use model::{Code, Kind, MachineState, Operation, Phase, PodRole, Sizing, Snapshot, Symbol, Time, well_known};
+
+use crate::world::{World, nodes::SimNode};
+
+pub(super) const FOREIGN_TAINT: &str = "example.com/foreign";
+/// A limit that was in force this lately may be the one that a decision rests on.
+const LATELY: Duration = Duration::from_mins(4);
+/// From the last look at a node until the provider acts. What happens to the node meanwhile nobody can know.
+const BLIND_SPOT: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Rule {
+    PodsAreSafe,
+    CapsHold,
+    BudgetHolds,
+    NothingIsBoughtTwice,
+    NothingLeaks,
+    ForeignMarksStay,
+    ItSettles,
+}
+
+#[derive(Debug)]
+pub(super) struct Violation(pub Rule, #[expect(dead_code, reason = "it is printed")] String);
+
+fn require(holds: bool, rule: Rule, world: &World, message: impl FnOnce() -> String) -> Result<(), Violation> {
+    if holds { Ok(()) } else { Err(Violation(rule, format!("{}: {}", world.now, message()))) }
+}
+
+/// What is noted about a request before it is served.
+pub(super) struct Before {
+    description: String,
+    /// What is wrong with it, should it succeed.
+    verdict: Result<(), Violation>,
+    /// A group that it resizes, its target then, and the size that is asked for.
+    resize: Option<(Symbol, u32, u32)>,
+    start: Option<Operation>,
+}
+
+#[derive(Default)]
+pub(super) struct Checker {
+    pub foreign_cordons: Vec<Symbol>,
+    pub last_write: (Time, String),
+    pub seen: BTreeMap<String, u64>,
+    /// By pool, or for the cluster's nodes: each value that its limit has had, and until when.
+    limits: BTreeMap<Option<Symbol>, BTreeMap<u32, Time>>,
+    announced: BTreeSet<Symbol>,
+    /// By the launch's UID.
+    bought: BTreeMap<String, u32>,
+    /// The replacements for which a machine has been bought.
+    replaced: BTreeSet<Symbol>,
+}
+
+pub(super) fn describe(request: &Output) -> String {
+    match request {
+        Output::Provider(_, group, GroupCall::Configure(_)) => format!("configure {}", group.name),
+        Output::Provider(_, group, call) => format!("{} {call:?}", group.name),
+        Output::Api(_, Step::StartOperation(own) | Step::UpdateOperation(own)) => {
+            let Operation { name, spec, status, .. } = &**own;
+            format!(
+                "{name} {:?} {:?} {:?}->{:?} for {}: {:?} {}",
+                spec.r#type, spec.node, spec.from, spec.to, spec.cause, status.phase, status.message
+            )
+        }
+        Output::Api(_, Step::PatchNode(patch)) => format!("patch {}", patch.node),
+        Output::Api(_, Step::WritePoolStatus { pool, .. }) => format!("status of {pool}"),
+        other => format!("{other:?}").chars().take(120).collect(),
+    }
+}
+
+fn is_repair(operation: &Operation) -> bool {
+    operation.spec.cause == Code::Unhealthy
+}
+
+/// It takes a node out of service that worked, and is no repair.
+fn is_planned(operation: &Operation) -> bool {
+    operation.spec.node.is_some() && !is_repair(operation) && operation.spec.cause != Code::NeverUsable
+}
+
+impl Checker {
+    pub fn new(now: Time) -> Self {
+        Self { last_write: (now, String::new()), ..Self::default() }
+    }
+
+    pub fn count(&mut self, what: &str) {
+        *self.seen.entry(what.into()).or_default() += 1;
+    }
+
+    pub fn hear(&mut self, notice: &Notice) {
+        if notice.reason == "DeadlineSet" && notice.object.kind == Kind::Node {
+            self.announced.insert(notice.object.key.name.clone());
+        }
+    }
+
+    pub fn look(&mut self, world: &World) {
+        let sizes = world.stored.pools.values().filter_map(|pool| {
+            let spec = pool.spec.as_ref().ok()?;
+            let held = pool.status.held_size.as_ref().and_then(|held| held.nodes);
+            Some((
+                Some(pool.name.clone()),
+                if let Sizing::Autoscaled { max, .. } = spec.sizing { max } else { spec.size.max(held)? },
+            ))
+        });
+        for (of, value) in sizes.chain([(None, world.node_ids.len() as u32)]) {
+            self.limits.entry(of).or_default().insert(value, world.now);
+        }
+    }
+
+    fn lately(&self, of: Option<&Symbol>, now: Time) -> u32 {
+        let values = self.limits.get(&of.cloned()).into_iter().flatten();
+        values.filter(|(_, until)| now < **until + LATELY).map(|(value, _)| *value).max().unwrap_or(0)
+    }
+
+    fn is_past_deadline(&self, world: &World, node: &Symbol) -> bool {
+        let mut own = world.stored.operations.values().filter(|operation| operation.spec.node.as_ref() == Some(node));
+        self.announced.contains(node)
+            && own.any(|operation| operation.status.force_at.is_some_and(|time| time <= world.now))
+    }
+
+    /// Whether the machine may be switched off.
+    fn is_vacated(&self, world: &World, machine: &Symbol, doing: &str) -> Result<(), Violation> {
+        let node = world.node_ids.get(machine).map(|&host| &world.nodes[host]);
+        let Some(SimNode { pods, .. }) = node.filter(|node| node.is_up && node.down_since + BLIND_SPOT < world.now)
+        else {
+            return Ok(());
+        };
+        let mut pods = pods.iter().map(|&pod| &world.pods[pod].pod).filter(|pod| pod.role == PodRole::Ordinary);
+        let harmed =
+            pods.find(|pod| pod.stops_by.is_none_or(|end| world.now < end && !self.is_past_deadline(world, machine)));
+        require(harmed.is_none(), Rule::PodsAreSafe, world, || {
+            format!("{machine} is {doing} under {}", harmed.unwrap().key)
+        })
+    }
+
+    pub fn before(&mut self, world: &World, request: &Output) -> Before {
+        let (mut resize, mut start) = (None, None);
+        let machine = |group: &Symbol, id: &Symbol| {
+            world.cloud.groups.get(group)?.group.live_machines().find(|machine| machine.id == *id)
+        };
+        let verdict = match request {
+            Output::Provider(_, group, GroupCall::Resize { to, .. }) => {
+                resize = world.cloud.groups.get(&group.name).map(|known| (group.name.clone(), known.group.target, *to));
+                Ok(())
+            }
+            Output::Provider(_, group, GroupCall::DeleteMachine { machine: id, .. })
+                if machine(&group.name, id).is_some() =>
+            {
+                self.count("machine deleted");
+                self.is_vacated(world, id, "deleted")
+            }
+            Output::Provider(_, group, GroupCall::Reboot { machine: id, token })
+                if machine(&group.name, id).is_some_and(|found| found.last_reboot.as_ref() != Some(token)) =>
+            {
+                self.count("reboot");
+                self.is_vacated(world, id, "rebooted")
+            }
+            Output::Api(_, Step::DeleteNode { node, .. }) => self.is_vacated(world, node, "unregistered"),
+            Output::Api(_, Step::DeletePod { pod, .. }) => {
+                self.count("forced deletion");
+                let node = world.pod_ids.get(pod).and_then(|&id| world.pods[id].pod.node.as_ref());
+                require(node.is_none_or(|node| self.is_past_deadline(world, node)), Rule::PodsAreSafe, world, || {
+                    format!("{pod} is deleted without a deadline")
+                })
+            }
+            Output::Api(_, Step::PatchNode(patch)) => {
+                let is_foreign = |taint: &&model::Taint| {
+                    taint.key == FOREIGN_TAINT
+                        || taint.key.starts_with("node.kubernetes.io/")
+                        || taint.key == "example.com/starting"
+                };
+                let present = world.node_ids.get(&patch.node).map_or(&[][..], |&host| &world.nodes[host].node.taints);
+                let keeps_taints = patch
+                    .taints
+                    .as_ref()
+                    .is_none_or(|taints| taints.iter().filter(is_foreign).eq(present.iter().filter(is_foreign)));
+                let keeps_cordon = patch.cordoned != Some(false) || !self.foreign_cordons.contains(&patch.node);
+                require(keeps_taints && keeps_cordon, Rule::ForeignMarksStay, world, || format!("{patch:?}"))
+            }
+            Output::Api(_, Step::StartOperation(operation))
+                if !world.stored.operations.contains_key(&operation.name) =>
+            {
+                start = Some((**operation).clone());
+                Ok(())
+            }
+            _ => Ok(()),
+        };
+        let is_read = matches!(request, Output::Provider(_, _, GroupCall::Read));
+        Before { description: if is_read { String::new() } else { describe(request) }, verdict, resize, start }
+    }
+
+    pub fn after(
+        &mut self,
+        world: &World,
+        before: Before,
+        reply: Option<&Input>,
+        is_read: bool,
+    ) -> Result<(), Violation> {
+        if !is_read {
+            self.last_write = (world.now, before.description);
+        }
+        if let Some((group, from, to)) = before.resize {
+            self.check_purchase(world, &group, from, to)?;
+        }
+        if matches!(reply, Some(Input::Reply(_, Reply::ApiFailed(_)))) {
+            return Ok(());
+        }
+        before.start.map_or(Ok(()), |operation| self.check_start(world, &operation)).and(before.verdict)
+    }
+
+    fn check_purchase(&mut self, world: &World, group: &Symbol, from: u32, to: u32) -> Result<(), Violation> {
+        let (known, stored) = (&world.cloud.groups[group], &world.stored);
+        let (target, pool) = (known.group.target, &known.pool);
+        if target == from {
+            return Ok(());
+        }
+        *self.seen.entry("machine bought".into()).or_default() += u64::from(target - from);
+        let own = || stored.operations.values().filter(|operation| operation.spec.pool == *pool);
+        let launch = own().filter(|launch| launch.spec.to == Some(to)).max_by_key(|launch| launch.spec.started);
+        let is_ordered = launch.is_some_and(|launch| {
+            let bought = self.bought.entry(launch.meta.uid.clone()).or_default();
+            let is_first = std::mem::replace(bought, *bought + target - from) == 0;
+            let replaced = launch.spec.replaces.iter().take((target - from) as usize).filter(|_| is_first);
+            *bought <= launch.count() && replaced.cloned().all(|name| self.replaced.insert(name))
+        });
+        require(is_ordered, Rule::NothingIsBoughtTwice, world, || {
+            format!("{pool} grows from {from} to {target} on {launch:?}")
+        })?;
+        let surges = own()
+            .filter(|own| own.spec.surge && (own.is_open() || world.now < own.status.since + LATELY))
+            .count() as u32;
+        let most = self.lately(Some(pool), world.now) + surges;
+        require(target <= most, Rule::CapsHold, world, || format!("{pool} has {target} machines, above {most}"))?;
+        let cap = stored.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok()?.limits.max_nodes);
+        // Nobody watches the machines of a pool that has been let go of, until they register.
+        let unseen = world.cloud.groups.values().filter(|known| !stored.pools.contains_key(&known.pool));
+        let unseen = unseen
+            .flat_map(|known| &known.group.machines)
+            .filter(|machine| world.now < machine.created + LATELY || !world.node_ids.contains_key(&machine.id));
+        let machines = (world.cloud.machines() - unseen.count()) as u32;
+        require(cap.is_none_or(|cap| machines <= cap), Rule::CapsHold, world, || {
+            format!("there are {machines} machines, above {cap:?}")
+        })
+    }
+
+    fn check_start(&mut self, world: &World, started: &Operation) -> Result<(), Violation> {
+        self.count(&format!("{:?}", started.spec.r#type));
+        self.count(&format!("for {}", started.spec.cause));
+        let settings = world.stored.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
+        let limit = settings.map_or(u32::MAX, |settings| settings.disruption_budget.of(self.lately(None, world.now)));
+        let open = world.stored.operations.values().filter(|operation| operation.is_open());
+        // A repair whose drain is stuck holds up no other.
+        let is_stuck = |repair: &Operation| {
+            repair.status.phase == Phase::Draining
+                && repair.status.deadline.is_some_and(|end| end <= world.now + LATELY)
+        };
+        let alike = match started {
+            _ if is_repair(started) => open.filter(|other| is_repair(other) && !is_stuck(other)).count(),
+            _ if is_planned(started) => open.filter(|other| is_planned(other)).count(),
+            _ => 0,
+        };
+        require(alike as u32 <= limit, Rule::BudgetHolds, world, || {
+            format!("{} is one of {alike} at once, above {limit}", started.name)
+        })
+    }
+
+    pub fn has_settled(&self, world: &World, is_quiet: bool) -> Result<(), Violation> {
+        require(is_quiet, Rule::ItSettles, world, || format!("it goes on writing: {}", self.last_write.1))?;
+        let open = world.stored.operations.values().find(|operation| operation.is_open());
+        require(open.is_none(), Rule::ItSettles, world, || format!("still open: {open:?}"))
+    }
+
+    /// `view` is the operator's.
+    pub fn is_clean(&self, world: &World, view: &Snapshot) -> Result<(), Violation> {
+        for known in world.cloud.groups.values().filter(|known| world.stored.pools.contains_key(&known.pool)) {
+            let idle =
+                known.group.machines.iter().find(|machine| {
+                    machine.state != MachineState::Running || !world.node_ids.contains_key(&machine.id)
+                });
+            require(idle.is_none(), Rule::NothingLeaks, world, || format!("{idle:?} has no node"))?;
+        }
+        let mut nodes = world.node_ids.values().map(|&host| &world.nodes[host].node);
+        let marked = nodes.find(|node| node.has_taint(well_known::REMOVING_TAINT) || !node.gates.is_empty());
+        require(marked.is_none(), Rule::NothingLeaks, world, || format!("it is still out of use: {marked:?}"))?;
+        let released = world.pods.values().find(|pod| pod.pod.released.is_some()).map(|pod| &pod.pod.key);
+        require(released.is_none(), Rule::NothingLeaks, world, || format!("{released:?} is still released"))?;
+        let plan = planner::plan(view, world.now, planner::Pace::Live);
+        require(plan.actions.is_empty(), Rule::ItSettles, world, || {
+            format!("the next plan has {:?}", plan.actions[0].reason)
+        })?;
+        require(plan.placed_pods == 0, Rule::ItSettles, world, || {
+            format!("it counts on room for {} pods that stay pending", plan.placed_pods)
+        })
+    }
+}

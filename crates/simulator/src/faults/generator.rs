@@ -1,0 +1,215 @@
+//! Random clusters, what befalls them, and what other people do to their nodes.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use model::{Description, Effect, Happening, Kind, ObjectRef, Request, Scenario, Taint};
+use objects::{Inventory, Notes};
+use serde_json::{Value, json};
+
+use super::checker::{Checker, FOREIGN_TAINT};
+use crate::world::{Event, World};
+
+/// How long faults go on.
+pub(super) const STORM: Duration = Duration::from_mins(90);
+const ZONES: [&str; 3] = ["a", "b", "c"];
+
+fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.u32(..choices.len() as u32) as usize].clone()
+}
+
+fn own(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "poolwright.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+fn pool(rng: &mut Rng, at: usize) -> Value {
+    let mut spec = json!({
+        "provider": "virtual", "nodeType": pick(rng, &["POP2-2C-8G", "POP2-4C-16G", "POP2-HC-8C-16G"]), "zone": ZONES[at % 3], "version": "1.34.3",
+        "autoscaling": at == 0 || rng.u8(..4) > 0, "minSize": rng.u32(0..3), "maxSize": rng.u32(3..9), "size": rng.u32(1..4),
+        "autohealing": rng.u8(..4) > 0,
+        "healingPolicy": {"rebootAfter": "3m", "replaceAfter": "8m", "conditions": [{"type": "KernelDeadlock", "status": "True"}]},
+        "upgradePolicy": {"maxUnavailable": 1, "maxSurge": rng.u32(0..3), "onBlocked": pick(rng, &["Wait", "Wait", "Force"])},
+        "deletionPolicy": pick(rng, &["Retain", "Delete"]),
+        "providerOptions": {"lacks": pick(rng, &[vec![], vec![], vec!["Reboot"], vec!["BirthTaints"]])},
+    });
+    if rng.bool() {
+        spec["maxTerminationGracePeriod"] = json!("4m");
+    }
+    if rng.u8(..4) == 0 {
+        spec["startupTaints"] = json!([{"key": "example.com/starting", "effect": "NoSchedule"}]);
+    }
+    own("NodePool", &format!("p{at}"), spec)
+}
+
+fn application(rng: &mut Rng, name: &str) -> (String, Vec<Value>) {
+    let (selector, kind) =
+        (json!({"matchLabels": {"app": name}}), pick(rng, &["Deployment", "Deployment", "Deployment", "StatefulSet"]));
+    let requests = json!({"cpu": format!("{}m", pick(rng, &[200, 400, 700, 1500])), "memory": format!("{}Mi", pick(rng, &[256, 1024, 3000]))});
+    let mut pod = json!({"containers": [{"name": "main", "resources": {"requests": requests}}], "terminationGracePeriodSeconds": pick(rng, &[30, 30, 300])});
+    match rng.u8(..7) {
+        0 => {
+            pod["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+                json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": selector}])
+        }
+        1 | 2 => {
+            pod["topologySpreadConstraints"] = json!([{"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": pick(rng, &["DoNotSchedule", "ScheduleAnyway"]), "labelSelector": selector}])
+        }
+        3 => pod["priorityClassName"] = json!(pick(rng, &["high", "expendable"])),
+        _ => {}
+    }
+    let annotations = json!({"sandbox.poolwright.dev/stop-time": pick(rng, &["1s", "20s", "200s"]), "poolwright.dev/surge-before-eviction": (kind == "Deployment" && rng.bool()).to_string()});
+    let mut spec = json!({"replicas": pick(rng, &[1, 2, 3, 5, 8]), "selector": selector, "template": {"metadata": {"labels": {"app": name}, "annotations": annotations}, "spec": pod}});
+    if kind == "StatefulSet" {
+        spec["podManagementPolicy"] = json!("Parallel");
+        spec["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": {"storageClassName": "zonal", "accessModes": ["ReadWriteOnce"]}}]);
+    }
+    let mut objects = vec![json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})];
+    if rng.u8(..4) > 0 {
+        let (field, amount) = pick(
+            rng,
+            &[
+                ("maxUnavailable", json!(1)),
+                ("maxUnavailable", json!("30%")),
+                ("minAvailable", json!(1)),
+                ("minAvailable", json!("100%")),
+            ],
+        );
+        objects.push(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": {"selector": selector, field: amount}}));
+    }
+    (format!("{kind}/{name}"), objects)
+}
+
+fn event(rng: &mut Rng, pools: usize, workloads: &[String]) -> Value {
+    let (at, workload) = (rng.u32(..pools as u32) as usize, pick(rng, workloads));
+    let (pool, lasts) = (format!("p{at}"), format!("{}s", rng.u32(20..1200)));
+    let mut event = match rng.u8(..16) {
+        0..=5 => json!({"scale": {"workload": workload, "replicas": pick(rng, &[0, 1, 2, 4, 9, 16])}}),
+        6 => json!({"rollout": {"workload": workload, "fault": pick(rng, &[None, None, Some("CrashLoop")])}}),
+        7 | 8 => {
+            json!({"failNode": {"pool": pool, "count": rng.u32(1..3), "for": rng.bool().then_some(lasts), "rebootCures": rng.bool()}})
+        }
+        9 => json!({"loseZone": {"zone": ZONES[at % 3], "for": lasts}}),
+        10 => json!({"stockOut": {"pool": pool, "for": lasts}}),
+        11 => {
+            json!({"condition": {"pool": pool, "count": 1, "type": pick(rng, &["KernelDeadlock", "Network"]), "status": pick(rng, &["True", "False"])}})
+        }
+        12 | 13 => json!({"pool": {"name": pool, "set": {"version": format!("1.35.{}", rng.u8(..3))}}}),
+        14 => json!({"pool": {"name": pool, "set": {"size": rng.u32(1..5), "maxSize": rng.u32(2..9)}}}),
+        _ => json!({"delete": {"object": format!("nodepool/p{}", at.max(1))}}),
+    };
+    event["at"] = json!(format!("{}s", rng.u64(200..STORM.as_secs())));
+    event
+}
+
+pub(super) fn cluster(seed: u64) -> (Description, Scenario) {
+    let rng = &mut Rng::with_seed(seed);
+    let settings = json!({
+        "expander": pick(rng, &["cheapest", "cheapest", "least-waste", "priority"]), "consolidation": rng.bool(),
+        "disruptionBudget": pick(rng, &[json!(1), json!(2), json!("30%")]), "limits": {"maxNodes": rng.u32(6..20)},
+        "scaleDownUnneededTime": "3m", "scaleDownDelayAfterAdd": "2m", "maxNodeProvisionTime": "6m", "scaleUpBackoff": "2m",
+    });
+    let class = |name: &str, value: i32| json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value});
+    let zonal = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "zonal"}, "provisioner": "example.com/disk", "volumeBindingMode": "WaitForFirstConsumer"});
+    let (mut objects, pools, mut workloads) = (
+        vec![own("Autoscaler", "default", settings), class("high", 100), class("expendable", -100), zonal],
+        rng.u32(2..5) as usize,
+        Vec::new(),
+    );
+    objects.extend((0..pools).map(|at| pool(rng, at)));
+    for at in 0..rng.u32(2..6) {
+        let (workload, own) = application(rng, &format!("app{at}"));
+        workloads.push(workload);
+        objects.extend(own);
+    }
+    if rng.bool() {
+        let pod = json!({"containers": [{"name": "agent", "resources": {"requests": {"cpu": "100m"}}}], "priorityClassName": "system-node-critical", "tolerations": pick(rng, &[json!([]), json!([{"operator": "Exists"}])])});
+        objects.push(json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": {"template": {"spec": pod}}}));
+    }
+    if rng.bool() {
+        let spec = json!({
+            "enforcementMode": pick(rng, &["bootstrap-only", "continuous"]), "nodeSelector": {},
+            "conditions": [{"type": "Network", "requiredStatus": "True"}], "taint": {"key": "readiness.k8s.io/network", "effect": "NoSchedule"},
+        });
+        objects.push(json!({"apiVersion": "readiness.node.x-k8s.io/v1alpha1", "kind": "NodeReadinessRule", "metadata": {"name": "network"}, "spec": spec}));
+    }
+    let events = Vec::from_iter((0..rng.u32(6..24)).map(|_| event(rng, pools, &workloads)));
+    objects.push(own("Scenario", "storm", json!({"events": events})));
+    let (mut inventory, notes, text) = (
+        Inventory::new("default").detailed(),
+        &mut Notes::default(),
+        json!({"kind": "List", "items": objects}).to_string(),
+    );
+    if std::env::var_os("FAULT_LOG").is_some() {
+        println!("{text}");
+    }
+    objects::read_bytes("generated", text.into(), notes, &mut |document, notes| inventory.add(document, notes))
+        .unwrap();
+    inventory.describe(notes).unwrap()
+}
+
+pub(super) fn describe(happening: &Happening) -> String {
+    match happening {
+        Happening::Apply(description) => format!(
+            "{:?}",
+            Vec::from_iter(description.snapshot.pools.values().flat_map(|pool| &pool.spec).map(|spec| (
+                &spec.provider_group,
+                &spec.make.version,
+                spec.size,
+                spec.sizing
+            )))
+        ),
+        other => format!("{other:?}"),
+    }
+}
+
+/// What users and other controllers do, beside what a Scenario can say.
+pub(super) struct Meddling(Rng);
+
+impl Meddling {
+    pub fn new(seed: u64) -> Self {
+        Self(Rng::with_seed(!seed))
+    }
+
+    pub fn act(&mut self, world: &mut World, checker: &mut Checker) -> String {
+        let (rng, pause) = (&mut self.0, ObjectRef::cluster_scoped(Kind::Pause, &"stop".into()));
+        if world.scheduler.hosts.is_empty() || world.delete(&pause) {
+            return "any pause ends".into();
+        }
+        let host = pick(rng, &world.scheduler.hosts);
+        let node = &mut world.nodes[host].node;
+        let what = pick(rng, &["taint", "cordon", "request", "request", "hold", "pause", "", "", "", ""]);
+        match what {
+            "taint" if !node.has_taint(FOREIGN_TAINT) => {
+                node.taints.push(Taint::new(FOREIGN_TAINT, "", Effect::NoSchedule))
+            }
+            "cordon" if !std::mem::replace(&mut node.cordoned, true) => checker.foreign_cordons.push(node.name.clone()),
+            "request" => node.request = Some(pick(rng, &[Request::Reboot, Request::Replace, Request::Delete])),
+            "hold" => node.held_until = Some(world.now + Duration::from_mins(10)),
+            "pause" => {
+                world.stored.pauses.insert(pause.key.name.clone(), String::new());
+                world.journal.push(pause);
+            }
+            _ => {}
+        }
+        world.node_changed(host);
+        format!("{what} {}", world.nodes[host].node.name)
+    }
+
+    /// Ends every outage too.
+    pub fn stop(&mut self, world: &mut World, checker: &mut Checker) {
+        world.delete(&ObjectRef::cluster_scoped(Kind::Pause, &"stop".into()));
+        for outage in Vec::from_iter(world.record.outages.keys().copied()) {
+            world.at(world.now, Event::OutageEnds(outage));
+        }
+        for host in world.scheduler.hosts.clone() {
+            let node = &mut world.nodes[host].node;
+            node.taints.retain(|taint| taint.key != FOREIGN_TAINT);
+            node.cordoned &= !checker.foreign_cordons.contains(&node.name);
+            node.request = None;
+            world.set_condition(host, &"Network".into(), model::ConditionStatus::True);
+            world.set_condition(host, &"KernelDeadlock".into(), model::ConditionStatus::False);
+            world.node_changed(host);
+        }
+        checker.foreign_cordons.clear();
+    }
+}

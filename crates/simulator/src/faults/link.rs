@@ -1,0 +1,223 @@
+//! The operator's process and its network, both unreliable.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use engine::{ApiError, ApiFault, Engine, GroupCall, Input, Output, Reply, Step};
+use fastrand::Rng;
+use model::{Kind, ProviderError, ProviderFault, Snapshot, Time};
+
+use super::{
+    checker::{Checker, Violation},
+    planted::{Bug, Tampering},
+};
+use crate::{
+    client::{listing, serve},
+    world::World,
+};
+
+/// In milliseconds. A request that is not answered by then has had its effect or never will.
+const SLOWEST_REQUEST: u64 = 8000;
+const STALEST_WATCH: u64 = 60_000;
+
+enum Message {
+    ToEngine(Input),
+    /// With the life of the process that sent it.
+    Request(Output, u32),
+}
+
+pub(super) struct Link {
+    rng: Rng,
+    /// The chance of each fault, in thousandths. It differs by seed, and falls to nothing in the end.
+    risk: u32,
+    engine: Option<Engine>,
+    life: u32,
+    starts: Time,
+    messages: BTreeMap<(Time, u64), Message>,
+    sent: u64,
+    /// By kind. A watch keeps its own order, and none against another or against replies.
+    watched_until: BTreeMap<Kind, Time>,
+    tampering: Tampering,
+    logs: bool,
+}
+
+impl Link {
+    pub fn new(seed: u64, bug: Option<Bug>, now: Time) -> Self {
+        let (mut rng, logs) = (Rng::with_seed(seed ^ 0x5eed), std::env::var_os("FAULT_LOG").is_some());
+        let (engine, life, messages, sent, watched_until) = Default::default();
+        Self {
+            risk: rng.u32(5..80),
+            rng,
+            engine,
+            life,
+            starts: now,
+            messages,
+            sent,
+            watched_until,
+            tampering: Tampering::new(bug),
+            logs,
+        }
+    }
+
+    pub fn calm(&mut self) {
+        self.risk = 0;
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        self.engine.as_ref().unwrap().snapshot()
+    }
+
+    pub fn log(&self, now: Time, line: impl FnOnce() -> String) {
+        if self.logs {
+            println!("{now} {}", line());
+        }
+    }
+
+    fn happens(&mut self, rarity: u32) -> bool {
+        self.rng.u32(..1000 * rarity) < self.risk
+    }
+
+    fn delay(&mut self, longest: u64) -> Duration {
+        let longest = if self.happens(1) { longest } else { self.risk.into() };
+        Duration::from_millis(self.rng.u64(..=longest))
+    }
+
+    fn post(&mut self, time: Time, message: Message) {
+        self.sent += 1;
+        self.messages.insert((time, self.sent), message);
+    }
+
+    fn post_watched(&mut self, kind: Kind, input: Input, now: Time) {
+        let (delay, until) = (self.delay(STALEST_WATCH), self.watched_until.entry(kind).or_default());
+        *until = (*until).max(now + delay);
+        let time = *until;
+        self.post(time, Message::ToEngine(input));
+    }
+
+    fn list(&mut self, world: &World, only: Option<Kind>) {
+        let mut kind = Kind::Node;
+        for input in Vec::from_iter(self.engine.iter().flat_map(|engine| listing(engine, world))) {
+            kind = if let Input::ListStarted(next) = input { next } else { kind };
+            if only.is_none_or(|only| only == kind) {
+                self.post_watched(kind, input, world.now);
+            }
+        }
+    }
+
+    pub fn watch(&mut self, world: &mut World) {
+        let mut changes = std::mem::take(&mut world.journal);
+        changes.sort();
+        changes.dedup();
+        changes.retain(|id| self.engine.is_some() && Kind::WATCHED.contains(&id.kind));
+        for id in changes {
+            match self.happens(10) {
+                // The watch breaks, and misses this change until it has listed again.
+                true => {
+                    self.post_watched(id.kind, Input::WatchLost(id.kind), world.now);
+                    self.list(world, Some(id.kind));
+                }
+                false => self.post_watched(id.kind, Input::Changed(id.clone(), world.object(&id)), world.now),
+            }
+        }
+    }
+
+    pub fn next(&self, now: Time) -> Time {
+        let own = self.engine.as_ref().map_or(Some(self.starts), Engine::next_wake);
+        own.into_iter().chain(self.messages.keys().next().map(|(time, _)| *time)).min().unwrap_or(Time::NEVER).max(now)
+    }
+
+    pub fn act(&mut self, world: &mut World, checker: &mut Checker) -> Result<(), Violation> {
+        let now = world.now;
+        checker.look(world);
+        if self.engine.is_none() && self.starts <= now {
+            self.engine = Some(Engine::new(false));
+            self.list(world, None);
+        }
+        while let Some(first) = self.messages.first_entry().filter(|first| first.key().0 <= now) {
+            match first.remove() {
+                Message::ToEngine(input) => {
+                    let input = self.tampering.incoming(input);
+                    self.engine.iter_mut().zip(input).for_each(|(engine, input)| engine.handle(input, now));
+                }
+                Message::Request(request, life) => self.deliver(request, life, world, checker)?,
+            }
+        }
+        for output in self.engine.as_mut().map_or(Vec::new(), |engine| engine.poll(now)) {
+            match self.tampering.outgoing(output) {
+                Output::Notice(notice) => checker.hear(&notice),
+                Output::Did(action) => self.log(now, || format!("    did {}", action.reason)),
+                Output::Failed(..) => {}
+                request => {
+                    let time = now + self.delay(SLOWEST_REQUEST);
+                    self.post(time, Message::Request(request, self.life));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn deliver(
+        &mut self,
+        request: Output,
+        life: u32,
+        world: &mut World,
+        checker: &mut Checker,
+    ) -> Result<(), Violation> {
+        let (loss, is_read) = match &request {
+            Output::Provider(id, _, call) => (
+                Input::Reply(*id, Reply::ProviderFailed(ProviderError::new(ProviderFault::Retry, "no answer"))),
+                *call == GroupCall::Read,
+            ),
+            Output::Api(id, step) => {
+                let is_read =
+                    matches!(step, Step::CheckNode { .. } | Step::CheckMachine { .. } | Step::ReadEvents { .. });
+                (
+                    Input::Reply(
+                        *id,
+                        Reply::ApiFailed(ApiError { fault: ApiFault::Unknown, message: "no answer".into() }),
+                    ),
+                    is_read,
+                )
+            }
+            _ => return Ok(()),
+        };
+        let mut reply = None;
+        if !self.happens(if is_read { 10 } else { 2 }) {
+            if !is_read {
+                self.log(world.now, || super::checker::describe(&request));
+            }
+            let repeated = self.tampering.repeat(&request);
+            for request in [request].into_iter().chain(repeated) {
+                let before = checker.before(world, &request);
+                let answer = serve(world, request);
+                checker.after(world, before, answer.as_ref(), is_read)?;
+                reply = reply.or(answer);
+            }
+            world.settle();
+        }
+        if life != self.life {
+            return Ok(());
+        }
+        if !is_read && self.happens(2) {
+            checker.count("crash");
+            self.crash(world.now);
+            return Ok(());
+        }
+        if !is_read && self.happens(1) {
+            checker.count("lost reply");
+            self.log(world.now, || "    its reply is lost".into());
+            reply = None;
+        }
+        let time = world.now + self.delay(SLOWEST_REQUEST);
+        self.post(time, Message::ToEngine(reply.unwrap_or(loss)));
+        Ok(())
+    }
+
+    /// Requests that are on their way still arrive. The Lease keeps the next process waiting until they have.
+    fn crash(&mut self, now: Time) {
+        self.log(now, || "CRASH".into());
+        self.messages.retain(|_, message| matches!(message, Message::Request(..)));
+        self.watched_until.clear();
+        (self.engine, self.life) = (None, self.life + 1);
+        self.starts = now + Duration::from_millis(SLOWEST_REQUEST + self.rng.u64(1..20_000));
+    }
+}

@@ -1,0 +1,116 @@
+//! The operator under faults of its own: crashes, stale and reordered watches, lost replies and provider errors.
+//!
+//! `FAULT_SEEDS=1-10000` chooses the seeds, and `FAULT_LOG=1` prints every request of each.
+
+mod checker;
+mod generator;
+mod link;
+mod planted;
+
+use std::time::Duration;
+
+use model::{Happening, Time};
+
+use self::{
+    checker::{Checker, Violation},
+    generator::{Meddling, STORM},
+    link::Link,
+    planted::Bug,
+};
+use crate::{run::build, world::World};
+
+/// It has settled once nothing has been written for this long, which is more than any backoff of a launch.
+const QUIET: Duration = Duration::from_mins(40);
+const PATIENCE: Duration = Duration::from_hours(10);
+
+struct Trial {
+    world: World,
+    link: Link,
+    checker: Checker,
+}
+
+impl Trial {
+    fn until(&mut self, end: Time) -> Result<(), Violation> {
+        while self.world.now < end {
+            self.link.watch(&mut self.world);
+            let next = self.link.next(self.world.now).min(self.world.next_event()).min(end);
+            self.world.advance(next);
+            self.link.act(&mut self.world, &mut self.checker)?;
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self) -> Result<(), Violation> {
+        let deadline = self.world.now + PATIENCE;
+        while self.world.now < self.checker.last_write.0 + QUIET && self.world.now < deadline {
+            self.until(self.world.now + Duration::from_mins(5))?;
+        }
+        let quiet_since = self.checker.last_write.0;
+        self.checker.has_settled(&self.world, self.world.now.since(quiet_since) >= QUIET)?;
+        self.checker.is_clean(&self.world, self.link.snapshot())
+    }
+}
+
+fn trial(seed: u64, bug: Option<Bug>) -> Result<Checker, Violation> {
+    let (description, scenario) = generator::cluster(seed);
+    let (start, mut meddling) = (Time(1_800_000_000_000), Meddling::new(seed));
+    let world = build(description, &scenario, start, seed);
+    let mut trial = Trial { link: Link::new(seed, bug, start), checker: Checker::new(start), world };
+    for event in &scenario.events {
+        trial.until(start + event.value.0)?;
+        trial.link.log(trial.world.now, || format!("EVENT {}", generator::describe(&event.value.1)));
+        // An event about a node that does not exist by then is no matter.
+        let _ = trial.world.play(&event.value.1);
+        let meddled = meddling.act(&mut trial.world, &mut trial.checker);
+        trial.link.log(trial.world.now, || format!("MEDDLING {meddled}"));
+    }
+    trial.until(start + STORM)?;
+    trial.link.calm();
+    meddling.stop(&mut trial.world, &mut trial.checker);
+    for event in &scenario.events {
+        if let Happening::Rollout { workload, fault: Some(_), .. } = &event.value.1 {
+            let _ = trial.world.play(&Happening::Rollout { workload: workload.clone(), image: None, fault: None });
+        }
+    }
+    trial.checker.last_write.0 = trial.world.now;
+    trial.settle()?;
+    Ok(trial.checker)
+}
+
+#[test]
+fn no_fault_makes_the_operator_unsafe() {
+    let seeds = std::env::var("FAULT_SEEDS").unwrap_or("1-200".into());
+    let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
+    let (seeds, threads) =
+        (first.parse::<u64>().unwrap()..=last.parse().unwrap(), std::thread::available_parallelism().unwrap().get());
+    let results: Vec<_> = std::thread::scope(|scope| {
+        let share = |at: usize| seeds.clone().skip(at).step_by(threads);
+        let guarded =
+            |seed: u64| std::panic::catch_unwind(|| trial(seed, None).map(|checker| checker.seen)).map_err(|_| seed);
+        let workers = Vec::from_iter(
+            (0..threads).map(|at| scope.spawn(move || Vec::from_iter(share(at).map(|seed| (seed, guarded(seed)))))),
+        );
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    let (mut seen, mut failures) = (std::collections::BTreeMap::<String, u64>::new(), Vec::new());
+    for (seed, result) in results {
+        match result {
+            Ok(Ok(own)) => own.into_iter().for_each(|(what, count)| *seen.entry(what).or_default() += count),
+            Ok(Err(violation)) => failures.push(format!("seed {seed}: {violation:?}")),
+            Err(_) => failures.push(format!("seed {seed}: it panicked")),
+        }
+    }
+    println!("{seen:#?}");
+    assert!(
+        failures.is_empty(),
+        "{} failed; FAULT_SEEDS=N FAULT_LOG=1 replays one:\n{}",
+        failures.len(),
+        failures.join("\n")
+    );
+    // A run in which nothing happened would prove nothing.
+    for what in
+        ["crash", "lost reply", "machine bought", "machine deleted", "reboot", "forced deletion", "Replace", "Remove"]
+    {
+        assert!(seeds.clone().count() < 200 || seen.get(what) > Some(&10), "{what}");
+    }
+}

@@ -1,0 +1,315 @@
+//! One simulation, from the warm-up to the outcome.
+
+use std::time::Duration;
+
+use engine::Engine;
+use model::{
+    Description, Expectation, Happening, LoadCurve, ObjectRef, Placed, PodPhase, Scenario, Snapshot, Symbol, Time,
+    format_duration, some_of,
+};
+use planner::by_hand::{self, Drain, Progress};
+
+use crate::{
+    Mistake, Outcome, Rank,
+    client::Client,
+    outcome::{BudgetOutcome, DrainOutcome, Final, HourlyCost, PoolOutcome},
+    record::Sampler,
+    script::check,
+    world::World,
+};
+
+/// 2026-01-05, a Monday.
+const DEFAULT_START: Time = Time(1_767_571_200_000);
+const WARM_UP: Duration = Duration::from_mins(30);
+const AFTERMATH: Duration = Duration::from_hours(1);
+/// A long run gives the operator fewer turns, since each is a plan of the whole cluster.
+const TURNS: u32 = 2880;
+const LONGEST_STEP: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub seed: u64,
+    pub maps_nodes: bool,
+}
+
+struct DrainByHand {
+    client: Client,
+    nodes: Vec<Symbol>,
+    began: Time,
+    deadline: Time,
+    /// What it last waited for.
+    wait: String,
+}
+
+struct Run {
+    world: World,
+    operator: Client,
+    drains: Vec<DrainByHand>,
+    drained: Vec<DrainOutcome>,
+}
+
+/// The cluster as described, with its controllers yet to start.
+pub(crate) fn build(description: Description, scenario: &Scenario, now: Time, seed: u64) -> World {
+    let mut fixtures = Snapshot::default();
+    for Description { snapshot, workloads, .. } in
+        Vec::from_iter(check::descriptions(&description, scenario)).into_iter().rev()
+    {
+        let (storage, more) = (&mut fixtures.storage, snapshot.storage.clone());
+        storage.claims.extend(more.claims);
+        storage.volumes.extend(more.volumes);
+        storage.classes.extend(more.classes);
+        storage.drivers.extend(more.drivers);
+        storage.capacities.extend(more.capacities);
+        fixtures.namespaces.extend(snapshot.namespaces.clone());
+        for name in workloads.keys().map(|id| &id.key.namespace) {
+            fixtures.namespaces.entry(name.clone()).or_default().insert("kubernetes.io/metadata.name", name.clone());
+        }
+    }
+    let mut world = World::new(fixtures, now, seed);
+    world.machine_behaviours = scenario.machines.iter().map(|given| given.value.clone()).collect();
+    world.pod_behaviours = scenario.workloads.iter().map(|given| given.value.clone()).collect();
+    world.apply(description);
+    world
+}
+
+fn latest_time(snapshot: &Snapshot) -> Option<Time> {
+    let heartbeats = snapshot
+        .nodes
+        .values()
+        .flat_map(|node| node.conditions.iter().map(|condition| condition.heartbeat).chain([node.meta.created]));
+    let others =
+        snapshot.pods.values().map(|pod| pod.created).chain(snapshot.pools.values().map(|pool| pool.meta.created));
+    heartbeats.chain(others).max().filter(|latest| *latest > Time::default())
+}
+
+fn named_workloads(scenario: &Scenario) -> Vec<ObjectRef> {
+    let of_events = scenario.events.iter().filter_map(|event| match &event.value.1 {
+        Happening::Load { workload, .. } | Happening::Scale(workload, _) | Happening::Rollout { workload, .. } => {
+            Some(workload)
+        }
+        _ => None,
+    });
+    let expected = scenario.expectations.iter().filter_map(|expectation| {
+        if let Expectation::MinAvailable(workload, _) = &expectation.value { Some(workload) } else { None }
+    });
+    let mut seen = std::collections::BTreeSet::new();
+    expected.chain(of_events).filter(|id| id.kind != model::Kind::DaemonSet && seen.insert(*id)).cloned().collect()
+}
+
+/// `progress` is told the share of the time that has passed.
+pub fn simulate(
+    description: Description,
+    scenario: &Scenario,
+    options: Options,
+    progress: &mut dyn FnMut(f64),
+) -> Result<Outcome, Mistake> {
+    check::check(&description, scenario)?;
+    let assumed = check::assumptions(&description, scenario);
+    let duration =
+        scenario.duration.unwrap_or(scenario.events.last().map(|last| last.value.0).unwrap_or_default() + AFTERMATH);
+    let is_running = description.snapshot.pods.values().any(|pod| pod.node.is_some());
+    let warm_up =
+        scenario.warm_up.unwrap_or(if is_running || (scenario.events.is_empty() && scenario.name.is_none()) {
+            Duration::ZERO
+        } else {
+            WARM_UP
+        });
+    let step = scenario.step.unwrap_or(Duration::from_secs((duration / TURNS).as_secs().max(1)).min(LONGEST_STEP));
+    let start = scenario
+        .start
+        .or(latest_time(&description.snapshot).map(|latest| latest + warm_up))
+        .unwrap_or(DEFAULT_START)
+        .whole_seconds();
+    let mut world = build(description, scenario, start - warm_up, options.seed);
+    world.cloud.boots_in_step = !warm_up.is_zero();
+    // The cluster warms up at the size and under the load that it starts with. A mistake shows when the event is played.
+    for event in scenario.events.iter().filter(|event| event.value.0.is_zero()) {
+        match &event.value.1 {
+            Happening::Load { curve: LoadCurve::Ramp { over, .. }, .. } if !over.is_zero() => {}
+            Happening::Load { workload, metric, curve } => drop(world.set_load(workload, metric, curve.clone(), start)),
+            scale @ Happening::Scale(..) if !warm_up.is_zero() => drop(world.play(scale)),
+            _ => {}
+        }
+    }
+    world.settle();
+    world.journal.clear();
+    let mut run =
+        Run { operator: Client::new(Engine::new(false), &world, step), world, drains: Vec::new(), drained: Vec::new() };
+    if !warm_up.is_zero() {
+        run.until(start);
+        run.world.start_recording();
+        run.world.cloud.boots_in_step = false;
+    }
+    let (hourly_at_start, mut sampler) =
+        (run.world.cloud.hourly_cost, Sampler::new(&run.world, named_workloads(scenario), options.maps_nodes));
+    let (samples, mut events) = (
+        Sampler::SAMPLES.min(duration.as_secs().max(1).try_into().unwrap_or(u32::MAX)),
+        scenario.events.iter().peekable(),
+    );
+    for sample in 0..=samples {
+        let time = start + duration * sample / samples;
+        while let Some(Placed { place, value: (at, happening) }) = events.next_if(|event| start + event.value.0 <= time)
+        {
+            run.until(start + *at);
+            run.play(happening).map_err(|message| Mistake { place: place.clone(), message })?;
+        }
+        run.until(time);
+        sampler.sample(&mut run.world);
+        progress(f64::from(sample) / f64::from(samples));
+    }
+    let mut outcome = Outcome {
+        scenario: scenario.name.clone(),
+        seed: options.seed,
+        start,
+        seconds: duration.as_secs(),
+        warm_up_seconds: warm_up.as_secs(),
+        step_seconds: step.as_secs(),
+        series: sampler.series,
+        node_map: sampler.map,
+        assumed,
+        ..run.finish()
+    };
+    outcome.hourly_cost.start = hourly_at_start.as_f64();
+    outcome.expectations = scenario.expectations.iter().map(|expectation| outcome.judge(&expectation.value)).collect();
+    outcome.passed = outcome.expectations.iter().all(|judgement| judgement.met);
+    Ok(outcome)
+}
+
+impl Run {
+    fn until(&mut self, end: Time) {
+        loop {
+            let (changes, now) = (std::mem::take(&mut self.world.journal), self.world.now);
+            // Time to the first order is what most scenarios are about, so it is never stretched by the step.
+            if std::mem::take(&mut self.world.scheduler.has_refused) {
+                self.operator.hurry(now);
+            }
+            let mut clients = Vec::from_iter(
+                [&mut self.operator].into_iter().chain(self.drains.iter_mut().map(|drain| &mut drain.client)),
+            );
+            clients.iter_mut().for_each(|client| client.hear_of(&changes));
+            let due = clients.iter().map(|client| client.due(now)).fold(self.world.next_event(), Time::min);
+            if now >= end && due > now {
+                return;
+            }
+            match clients.into_iter().find(|client| client.due(now) <= now && self.world.next_event() > now) {
+                Some(client) => client.act(&mut self.world),
+                None => self.world.advance(due.min(end).max(now)),
+            }
+            self.follow_drains();
+        }
+    }
+
+    fn play(&mut self, happening: &Happening) -> Result<(), String> {
+        self.world.play(happening)?;
+        if let Happening::Drain { nodes, timeout } = happening {
+            let (nodes, now) = (self.world.node_names(&self.world.choose_nodes(nodes)?), self.world.now);
+            let options = by_hand::Options {
+                force: true,
+                ignore_daemon_sets: true,
+                delete_empty_dirs: true,
+                skip_checks: true,
+                ..Default::default()
+            };
+            let client =
+                Client::new(Engine::for_drain(Drain::new(nodes.clone(), options)), &self.world, Duration::from_secs(1));
+            self.drains.push(DrainByHand {
+                client,
+                nodes,
+                began: now,
+                deadline: now + *timeout,
+                wait: "it has only begun".into(),
+            });
+        }
+        self.world.settle();
+        Ok(())
+    }
+
+    fn follow_drains(&mut self) {
+        let (world, drained) = (&mut self.world, &mut self.drained);
+        self.drains.retain_mut(|DrainByHand { client, nodes, began, deadline, wait }| {
+            let Some(progress) = client.engine.drain().map(|drain| drain.progress.clone()) else { return false };
+            let (object, took) = (format!("Node/{}", some_of(nodes, 3)), || {
+                format_duration(world.now.since(*began).max(Duration::from_secs(1)))
+            });
+            let is_abandoned = *deadline == Time::NEVER;
+            let (complete, code, message) = match progress {
+                Progress::Done if is_abandoned => return false,
+                Progress::Done => (true, "drained", format!("it is drained after {}", took())),
+                _ if *deadline <= world.now => {
+                    (false, "drain-stalled", format!("the drain is given up after {}: {wait}", took()))
+                }
+                Progress::Draining(_, reason) | Progress::Blocked(_, reason) => {
+                    *wait = reason.to_string();
+                    return true;
+                }
+                _ => return true,
+            };
+            world.note(if complete { Rank::Major } else { Rank::Problem }, code, &object, message.clone());
+            drained.push(DrainOutcome { nodes: nodes.clone(), complete, message });
+            *deadline = Time::NEVER;
+            client.engine.abandon_drain();
+            !complete
+        });
+    }
+
+    fn finish(self) -> Outcome {
+        let Run { mut world, drains, mut drained, .. } = self;
+        let unfinished = drains.into_iter().filter(|drain| drain.deadline != Time::NEVER);
+        drained.extend(unfinished.map(|drain| DrainOutcome {
+            nodes: drain.nodes,
+            complete: false,
+            message: format!("it is not done at the end: {}", drain.wait),
+        }));
+        let pending = Vec::from_iter(world.pods.iter().filter(|(_, pod)| pod.place.is_none()).map(|(id, _)| id));
+        pending.iter().for_each(|&pod| world.note_wait(pod));
+        Vec::from_iter(world.app_ids.values().copied()).into_iter().for_each(|id| world.close_record(id));
+        let nodes = || world.node_ids.values().map(|&host| &world.nodes[host]).filter(|node| !node.is_off);
+        let pools = world.stored.pools.values().map(|pool| PoolOutcome {
+            name: pool.name.clone(),
+            nodes: nodes().filter(|node| node.pool.as_ref() == Some(&pool.name)).count(),
+            outdated: pool.status.roll.as_ref().map_or(0, |roll| roll.remaining.max(1)),
+        });
+        let budgets = world.controllers.budgets.keys().filter_map(|key| {
+            let (budget, current_healthy) = world.budget_status(key)?;
+            let (expected_pods, desired_healthy, disruptions_allowed) =
+                (budget.expected_pods?, budget.desired_healthy?, budget.disruptions_allowed?);
+            Some(BudgetOutcome {
+                budget: key.to_string(),
+                expected_pods,
+                current_healthy,
+                desired_healthy,
+                disruptions_allowed,
+            })
+        });
+        let running_pods = world
+            .pods
+            .values()
+            .filter(|pod| pod.pod.phase == PodPhase::Running && pod.is_active() && world.is_tended(pod))
+            .count();
+        let last =
+            Final { running_pods, pending_pods: pending.len(), pools: pools.collect(), budgets: budgets.collect() };
+        let (settings, record) =
+            (world.stored.autoscaler.and_then(|autoscaler| autoscaler.settings.ok()).unwrap_or_default(), world.record);
+        Outcome {
+            cost: record.cost().as_f64(),
+            hourly_cost: HourlyCost {
+                start: 0.0,
+                peak: record.peak_hourly_cost.as_f64(),
+                end: world.cloud.hourly_cost.as_f64(),
+                currency: settings.currency,
+                unpriced_nodes: world.cloud.unpriced,
+            },
+            last,
+            peak: record.peak,
+            totals: record.totals,
+            pending_pod_seconds: record.waited.as_secs(),
+            longest_pending_seconds: record.longest_wait.as_ref().map_or(0, |(wait, _)| wait.as_secs()),
+            longest_pending_pod: record.longest_wait.map(|(_, pod)| pod.to_string()),
+            workloads: record.closed,
+            drains: drained,
+            timeline: record.timeline,
+            timeline_omitted: record.omitted,
+            ..Outcome::default()
+        }
+    }
+}
