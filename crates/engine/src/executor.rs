@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use model::{Key, Kind, NodeCheck, ObjectRef, Snapshot, Symbol, Time};
+use model::{Key, Kind, NodeCheck, ObjectRef, Phase, Pool, Snapshot, Symbol, Time};
 use planner::{Action, Step};
 
 use crate::{ApiError, ApiFault, GroupCall, Output, Reply, RequestId, cache::Cache, groups::Groups};
@@ -72,6 +72,8 @@ pub(crate) struct Executor {
     retries: BTreeMap<Subject, (u32, Time)>,
     /// Operations that may or may not have been stored. They count as started until the API server says.
     unconfirmed: Vec<Action>,
+    /// Whether the last plan asked for something that was left out.
+    has_held_back: bool,
 }
 
 impl Executor {
@@ -85,7 +87,12 @@ impl Executor {
     }
 
     pub fn next_retry(&self, after: Time) -> Option<Time> {
-        self.retries.values().map(|(_, time)| *time).filter(|time| *time > after).min()
+        self.retries
+            .values()
+            .filter(|(failures, _)| self.has_held_back || *failures > 0)
+            .map(|(_, time)| *time)
+            .filter(|time| *time > after)
+            .min()
     }
 
     /// Whether the cache shows everything that has been asked for, leaving evictions aside.
@@ -114,11 +121,13 @@ impl Executor {
         self.retries.retain(|subject, (_, time)| now < *time + LONGEST_RETRY || busy.contains(subject));
 
         snapshot.unwritable.retain(|node, _| self.retries.contains_key(&Subject::Node(node.clone())));
+        self.has_held_back = false;
         for action in actions {
             let subject = Subject::of(&action.step);
             let resting = self.retries.get(&subject).is_some_and(|(_, time)| now < *time);
-            // Every reply leads to a new plan, which asks again for whatever is left out here.
+            // Every reply then leads to a new plan, which asks again for whatever is left out here.
             if resting || self.in_flight.len() >= MAX_IN_FLIGHT || !busy.insert(subject) {
+                self.has_held_back = true;
                 continue;
             }
             let id = self.next_id();
@@ -129,7 +138,7 @@ impl Executor {
         }
     }
 
-    /// Returns whether the reply was to one of its requests.
+    /// Returns whether to plan again.
     pub fn reply(
         &mut self,
         id: RequestId,
@@ -141,6 +150,7 @@ impl Executor {
         let Some((mut action, asked)) = self.in_flight.remove(&id) else { return false };
         let subject = Subject::of(&action.step);
         self.unconfirmed.retain(|unconfirmed| Subject::of(&unconfirmed.step) != subject);
+        let matters = self.has_held_back || !only_reports(&action.step, &cache.snapshot);
         let failure = match reply {
             Reply::ApiFailed(error) => Some((error.fault, error.message)),
             Reply::ProviderFailed(error) => Some((ApiFault::Unknown, error.message)),
@@ -182,7 +192,7 @@ impl Executor {
             };
             outbox.extend(std::mem::take(&mut action.notices).into_iter().map(Output::Notice));
             outbox.push(Output::Did(action));
-            return true;
+            return matters;
         };
 
         let (failures, time) = self.retries.entry(subject).or_insert((0, now));
@@ -205,6 +215,25 @@ impl Executor {
             outbox.push(Output::Failed(action, ApiError { fault, message }));
         }
         true
+    }
+}
+
+/// Whether no decision waits for it.
+fn only_reports(step: &Step, snapshot: &Snapshot) -> bool {
+    match step {
+        Step::WritePoolStatus { pool, status: new, .. } => {
+            snapshot.pools.get(pool).is_some_and(|Pool { status: old, .. }| {
+                (&old.held_size, &old.learned, &old.birthmarks, &old.unmatched, &old.roll)
+                    == (&new.held_size, &new.learned, &new.birthmarks, &new.unmatched, &new.roll)
+                    && old.observed_generation == new.observed_generation
+            })
+        }
+        Step::UpdateOperation(new) => snapshot.operations.get(&new.name).is_some_and(|old| {
+            [old, new].iter().all(|own| own.status.phase == Phase::Draining)
+                && (old.status.force_at, &old.status.evidence) == (new.status.force_at, &new.status.evidence)
+        }),
+        Step::WriteAutoscalerStatus { .. } | Step::ForgetOperation { .. } => true,
+        _ => false,
     }
 }
 

@@ -144,6 +144,7 @@ impl Engine {
             _ => false,
         };
         let is_routine = self.is_routine(&input);
+        let is_pruned = matches!(&input, Input::Changed(id, None) if id.kind == Kind::NodeOperation && self.snapshot().operations.get(&id.key.name).is_some_and(|gone| !gone.is_open()));
         // A new spec can change what is unneeded, and how often that is worth asking.
         if let Input::Changed(id @ ObjectRef { kind: Kind::NodePool | Kind::Autoscaler, .. }, new) = &input
             && self.snapshot().meta(id).map(|meta| meta.generation)
@@ -180,7 +181,7 @@ impl Engine {
                 self.executor.reply(id, reply, &mut self.cache, now, &mut self.outbox) | viewed
             }
         };
-        self.changed |= changed && (self.is_busy || !is_routine);
+        self.changed |= changed && !is_pruned && (self.is_busy || !is_routine);
         if changed {
             self.review.wanted = Time(0);
         }

@@ -59,7 +59,7 @@ impl NodeType {
 /// Scaleway's API spells `POP2-4C-16G` as `pop2_4c_16g`.
 pub fn same_type(a: &str, b: &str) -> bool {
     let fold = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_uppercase() };
-    a.bytes().map(fold).eq(b.bytes().map(fold))
+    a == b || a.bytes().map(fold).eq(b.bytes().map(fold))
 }
 
 pub fn built_in_names() -> impl Iterator<Item = &'static str> {

@@ -80,11 +80,15 @@ impl DrainMark {
 
 impl Node {
     pub fn zone(&self) -> Option<&Symbol> {
-        self.labels.get(well_known::ZONE).or_else(|| self.labels.get(well_known::LEGACY_ZONE))
+        self.labels
+            .value(crate::symbol!(well_known::ZONE))
+            .or_else(|| self.labels.value(crate::symbol!(well_known::LEGACY_ZONE)))
     }
 
     pub fn node_type(&self) -> Option<&Symbol> {
-        self.labels.get(well_known::INSTANCE_TYPE).or_else(|| self.labels.get(well_known::LEGACY_INSTANCE_TYPE))
+        self.labels
+            .value(crate::symbol!(well_known::INSTANCE_TYPE))
+            .or_else(|| self.labels.value(crate::symbol!(well_known::LEGACY_INSTANCE_TYPE)))
     }
 
     pub fn is_control_plane(&self) -> bool {

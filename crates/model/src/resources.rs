@@ -23,7 +23,13 @@ pub struct Resources {
 
 impl Resources {
     pub fn get(&self, name: &str) -> i64 {
-        self.iter().find(|(known, _)| *known == name).map_or(0, |(_, amount)| amount)
+        match name {
+            "cpu" => self.cpu,
+            "memory" => self.memory,
+            "ephemeral-storage" => self.storage,
+            "pods" => self.pods,
+            _ => self.extended.iter().find(|(known, _)| known == name).map_or(0, |(_, amount)| *amount),
+        }
     }
 
     pub fn set(&mut self, name: &str, amount: i64) {
@@ -62,6 +68,7 @@ impl Resources {
     }
 
     /// Whether `wanted` fits. What is not asked for cannot be short, even on an overfull node.
+    #[inline]
     pub fn covers(&self, wanted: &Resources) -> bool {
         let enough = |free: i64, wanted: i64| wanted == 0 || wanted <= free;
         enough(self.cpu, wanted.cpu)

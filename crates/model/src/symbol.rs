@@ -13,6 +13,15 @@ pub type Interned<T> = ArcIntern<T>;
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Symbol(ArcIntern<str>);
 
+/// A constant text as a `&'static Symbol`, interned once.
+#[macro_export]
+macro_rules! symbol {
+    ($text:expr) => {{
+        static SYMBOL: std::sync::LazyLock<$crate::Symbol> = std::sync::LazyLock::new(|| $text.into());
+        &*SYMBOL
+    }};
+}
+
 impl Symbol {
     pub fn as_str(&self) -> &str {
         &self.0

@@ -79,21 +79,27 @@ pub struct PodTemplate {
     pub behaviour: Behaviour,
 }
 
+/// In so short a list, comparing pointers beats a search by name.
+fn amount(list: &BTreeMap<Symbol, Quantity>, resource: &Symbol) -> Option<Quantity> {
+    list.iter().find(|(name, _)| *name == resource).map(|(_, amount)| *amount)
+}
+
 impl PodTemplate {
     /// What the pod, or one container, asks of a resource; or else the container that asks for none.
     pub fn request(&self, resource: &Symbol, container: Option<&Symbol>) -> Result<Quantity, &Symbol> {
-        if let Some(whole) = self.whole.requests.get(resource).filter(|_| container.is_none()) {
-            return Ok(*whole);
+        if let Some(whole) = amount(&self.whole.requests, resource).filter(|_| container.is_none()) {
+            return Ok(whole);
         }
         let mut chosen = self.containers.iter().filter(|own| container.is_none_or(|name| own.name == *name));
-        chosen.try_fold(Quantity::default(), |sum, own| Ok(sum + *own.requests.get(resource).ok_or(&own.name)?))
+        chosen.try_fold(Quantity::default(), |sum, own| Ok(sum + amount(&own.requests, resource).ok_or(&own.name)?))
     }
 
     /// `None` if any container has none.
     pub fn limit(&self, resource: &Symbol) -> Option<Quantity> {
-        let sum =
-            || self.containers.iter().try_fold(Quantity::default(), |sum, own| Some(sum + *own.limits.get(resource)?));
-        self.whole.limits.get(resource).copied().or_else(sum)
+        let sum = || {
+            self.containers.iter().try_fold(Quantity::default(), |sum, own| Some(sum + amount(&own.limits, resource)?))
+        };
+        amount(&self.whole.limits, resource).or_else(sum)
     }
 }
 

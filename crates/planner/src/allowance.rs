@@ -49,6 +49,8 @@ struct Share {
     limit: u32,
     repairs: u32,
     planned: u32,
+    /// The part of `repairs` that has an operation open.
+    operating: u32,
 }
 
 impl Share {
@@ -89,6 +91,7 @@ impl Allowance {
         for operation in open {
             if let Some(kind) = Use::of_operation(operation, now) {
                 allowance.count(fleet.pool_index(&operation.spec.pool), kind, 1);
+                allowance.count_operation(fleet.pool_index(&operation.spec.pool), kind);
             }
         }
         for (host, member) in fleet.members.iter().enumerate().filter(|(_, member)| member.operation.is_none()) {
@@ -100,6 +103,11 @@ impl Allowance {
     fn count(&mut self, pool: Option<usize>, kind: Use, change: i32) {
         self.cluster.count(kind, change);
         pool.into_iter().for_each(|pool| self.pools[pool].count(kind, change));
+    }
+
+    pub fn count_operation(&mut self, pool: Option<usize>, kind: Use) {
+        let shares = [Some(&mut self.cluster), pool.map(|pool| &mut self.pools[pool])];
+        shares.into_iter().flatten().for_each(|share| share.operating += u32::from(kind == Use::Repair));
     }
 
     pub fn repairs(&self) -> u32 {
@@ -121,10 +129,15 @@ impl Allowance {
             draft.reached(until);
             return Some(reason);
         }
-        let kind = kind.filter(|kind| self.uses[host] != Some(*kind) && self.uses[host] != Some(Use::Repair))?;
+        // A node that has a share goes on with it, unless more hold one than there are, as a stuck repair allows.
+        let is_full = |share: &Share| match (kind, self.uses[host]) {
+            (Some(Use::Repair), Some(Use::Repair)) => share.operating >= share.limit,
+            (None, _) | (_, Some(Use::Repair)) | (Some(Use::Planned), Some(Use::Planned)) => false,
+            (Some(kind), _) => share.is_full(kind),
+        };
         let whose = match member.pool {
-            _ if self.cluster.is_full(kind) => "cluster",
-            Some(pool) if self.pools[pool].is_full(kind) => "pool",
+            _ if is_full(&self.cluster) => "cluster",
+            Some(pool) if is_full(&self.pools[pool]) => "pool",
             _ => return None,
         };
         Some(Reason::new(Code::BudgetExhausted, format!("the {whose}'s disruptionBudget is in use")))

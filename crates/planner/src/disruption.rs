@@ -25,6 +25,8 @@ pub(crate) struct Disruptor<'f, 'a> {
     pub world: World<'a>,
     pub budgets: Budgets<'a>,
     pub allowance: Allowance,
+    /// In the order that they had when they were first asked for.
+    pub usable: std::cell::OnceCell<Vec<HostId>>,
 }
 
 #[derive(Clone)]
@@ -128,11 +130,13 @@ impl<'a> Disruptor<'_, 'a> {
     }
 
     /// Where the node's pods may go. Those of a pool that is being emptied must leave it.
-    pub fn destinations(&self, pool: usize) -> Vec<HostId> {
-        let (fleet, mut usable) = (self.fleet, self.world.usable(self.fleet));
+    fn destinations(&self, pool: usize) -> Vec<HostId> {
+        let (fleet, mut usable) = (self.fleet, self.usable.get_or_init(|| self.world.usable(self.fleet)).clone());
         usable.retain(|&host| {
             let member = &fleet.members[host];
-            member.operation.is_none() && !(member.pool == Some(pool) && fleet.pools[pool].is_retiring())
+            member.operation.is_none()
+                && !self.world.closed[host]
+                && !(member.pool == Some(pool) && fleet.pools[pool].is_retiring())
         });
         usable
     }
@@ -142,7 +146,9 @@ impl<'a> Disruptor<'_, 'a> {
         let (fleet, host, now) = (self.fleet, intent.host, draft.now);
         let terms = self.terms(intent);
         let moves = |pod: &Pod| blockers::needs_new_place(fleet, pod, now);
-        let (mut destinations, coming) = (self.destinations(intent.pool), self.world.coming.len());
+        let has_pods = fleet.members[host].pods.iter().any(moves) || self.world.promised[host];
+        let (mut destinations, coming) =
+            (if has_pods { self.destinations(intent.pool) } else { Vec::new() }, self.world.coming.len());
         if intent.surge {
             destinations.insert(0, self.world.add_node(fleet, intent.pool));
             self.world.forget_hints();
@@ -207,6 +213,7 @@ impl<'a> Disruptor<'_, 'a> {
         let (member, pool) = (&fleet.members[intent.host], &fleet.pools[intent.pool]);
         let (node, Intent { kind, cause, surge, roll, .. }) = (member.node, intent.clone());
         self.allowance.take(fleet, intent.host, Use::of(motive));
+        Use::of(motive).into_iter().for_each(|kind| self.allowance.count_operation(member.pool, kind));
         pods.iter().filter(|_| !surge).for_each(|pod| self.budgets.reserve(pod));
         draft.claimed.insert(node.name.clone());
 

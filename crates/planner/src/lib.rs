@@ -67,8 +67,13 @@ fn plan_with(snapshot: &Snapshot, now: Time, pace: Pace, seeks_savings: bool) ->
     // Pending pods have the first claim on free room, then the pods of nodes that are already draining.
     let growth = scale_up::plan(&fleet, &mut world, &mut draft);
     launch::advance(&fleet, &world, &growth, &mut draft);
-    let mut disruptor =
-        Disruptor { fleet: &fleet, world, budgets: Budgets::new(snapshot), allowance: Allowance::new(&fleet, now) };
+    let mut disruptor = Disruptor {
+        fleet: &fleet,
+        world,
+        budgets: Budgets::new(snapshot),
+        allowance: Allowance::new(&fleet, now),
+        usable: Default::default(),
+    };
     drain::advance(&mut disruptor, &growth.needed_again, &mut draft);
 
     // The claims on the disruption budget, strongest first.

@@ -120,6 +120,13 @@ impl<'a> World<'a> {
         }
     }
 
+    /// The pods that it leaves out because the scheduler would preempt them, each with its host.
+    pub fn expendables(&self) -> impl Iterator<Item = (&'a Pod, HostId)> {
+        let pods = (0..self.closed.len())
+            .flat_map(|host| self.pods.on(&self.cluster.host(host).name).iter().map(move |pod| (pod, host)));
+        pods.filter(|(pod, _)| !takes_room(pod, self.least_priority))
+    }
+
     fn residents(&mut self, host: HostId) -> &mut Vec<(&'a Pod, Occupant)> {
         self.residents[host].get_or_insert_with(|| {
             let pods = self.pods.on(&self.cluster.host(host).name).iter();
@@ -131,11 +138,17 @@ impl<'a> World<'a> {
 
     /// Usable nodes: those that are wanted before those that are unneeded or outdated, and the fullest first.
     pub fn usable(&self, fleet: &Fleet<'a>) -> Vec<HostId> {
+        self.usable_with(fleet, &model::Resources::default())
+    }
+
+    pub fn usable_with(&self, fleet: &Fleet<'a>, room: &model::Resources) -> Vec<HostId> {
         let mut usable: Vec<HostId> = (0..fleet.members.len())
-            .filter(|&id| fleet.members[id].standing == Standing::Usable && !self.closed[id])
+            .filter(|&id| {
+                self.cluster.free(id).covers(room) && fleet.members[id].standing == Standing::Usable && !self.closed[id]
+            })
             .collect();
         let is_unwanted = |member: &Member<'_>| member.node.unneeded_since().is_some() || member.drift.is_some();
-        usable.sort_by_key(|&id| (is_unwanted(&fleet.members[id]), self.cluster.free(id).cpu));
+        usable.sort_by_cached_key(|&id| (is_unwanted(&fleet.members[id]), self.cluster.free(id).cpu));
         usable
     }
 

@@ -31,6 +31,8 @@ pub struct Options {
     pub without_scheduler: bool,
     /// kube-controller-manager's `--controllers`. Default: all of them.
     pub controllers: Option<String>,
+    /// More flags for it.
+    pub controller_flags: String,
     /// For real kubelets in a closed network: where the API server listens instead of on loopback.
     /// Their silence is then noticed within seconds.
     pub bridge: Option<Ipv4Addr>,
@@ -175,7 +177,8 @@ impl ControlPlane {
             "kube-controller-manager",
             &words(&format!(
                 "{common} --controllers={controllers} --pvclaimbinder-sync-period=3s \
-                 --root-ca-file=certificates/apiserver.crt --flex-volume-plugin-dir=flex {monitor}"
+                 --root-ca-file=certificates/apiserver.crt --flex-volume-plugin-dir=flex {monitor} {}",
+                options.controller_flags
             )),
         )?;
         if !options.without_scheduler {

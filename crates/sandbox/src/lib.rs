@@ -4,6 +4,7 @@ mod apply;
 mod cloud;
 mod control_plane;
 mod kubelet;
+mod metrics;
 mod pods;
 mod process;
 mod tools;
@@ -24,7 +25,7 @@ pub use tools::Tools;
 pub struct Sandbox {
     cloud: Cloud,
     /// Held to be aborted before the control plane goes.
-    _tasks: JoinSet<()>,
+    tasks: JoinSet<()>,
     pub control_plane: ControlPlane,
 }
 
@@ -47,7 +48,14 @@ impl Sandbox {
         tasks.spawn(volumes::provision(client.clone()));
         install_crds(&client).await?;
         apply(&client, vec![volumes::storage_class()]).await?;
-        Ok(Self { cloud, _tasks: tasks, control_plane })
+        Ok(Self { cloud, tasks, control_plane })
+    }
+
+    /// Adds `metrics.k8s.io`.
+    pub async fn serve_metrics(&mut self) -> Result<()> {
+        let (registration, server) = metrics::serve(self.control_plane.client()).await?;
+        self.tasks.spawn(server);
+        self.apply(registration).await
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

@@ -14,6 +14,8 @@ pub struct Probe<'c> {
     cluster: &'c Cluster<'c>,
     shape: &'c PodShape,
     volumes: Option<&'c Needs>,
+    /// It has no ports and no volumes.
+    is_plain: bool,
     admitted: &'c FixedBitSet,
     rules: &'c Rules,
     repelled_by: &'c [TallyId],
@@ -32,6 +34,7 @@ impl Cluster<'_> {
             cluster: self,
             shape,
             volumes: occupant.volumes.as_deref(),
+            is_plain: shape.host_ports.is_empty() && occupant.volumes.is_none(),
             admitted: &self.admitted[&shape.filter].hosts,
             rules,
             repelled_by: topology.repelled_by(occupant.class),
@@ -53,16 +56,17 @@ impl Probe<'_> {
         self
     }
 
+    #[inline]
     pub fn fits(&self, host: HostId) -> bool {
         self.has_room(host) && self.check_neighbours(host).is_ok()
     }
 
     /// Whether it fits, leaving spread and pod affinity aside.
+    #[inline]
     pub fn has_room(&self, host: HostId) -> bool {
-        self.admitted.contains(host)
-            && self.cluster.hosts[host].free.covers(&self.shape.requests)
-            && self.check_ports(host).is_ok()
-            && self.check_volumes(host).is_ok()
+        self.cluster.hosts[host].free.covers(&self.shape.requests)
+            && self.admitted.contains(host)
+            && (self.is_plain || (self.check_ports(host).is_ok() && self.check_volumes(host).is_ok()))
     }
 
     /// What keeps it off every node, if anything does.

@@ -179,8 +179,10 @@ impl Run {
     fn until(&mut self, end: Time) {
         loop {
             let (changes, now) = (std::mem::take(&mut self.world.journal), self.world.now);
-            // Time to the first order is what most scenarios are about, so it is never stretched by the step.
-            if std::mem::take(&mut self.world.scheduler.has_refused) {
+            // Time to the first order is what most scenarios are about, so the step does not stretch it.
+            if std::mem::take(&mut self.world.scheduler.has_refused)
+                && self.world.cloud.machines() <= self.world.node_ids.len()
+            {
                 self.operator.hurry(now);
             }
             let mut clients = Vec::from_iter(

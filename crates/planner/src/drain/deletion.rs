@@ -7,8 +7,6 @@ use model::{Code, Machine, MachineState, NodeCheck, Phase, PodPhase, ProviderFau
 use super::Case;
 use crate::{Step, blockers, draft::Draft};
 
-/// How old a read from the API server may be when the machine is deleted on the strength of it.
-const CHECK_LASTS: Duration = Duration::from_secs(10);
 /// How long another controller's delay-deletion annotation is honoured.
 const LONGEST_DELAY: Duration = Duration::from_mins(2);
 
@@ -100,10 +98,7 @@ fn delete_machine(case: &Case<'_, '_>, machine: &Machine, draft: &mut Draft) {
         (None, _) => None,
     };
     if let Some(read) = read {
-        let fresh = |check: &&NodeCheck| check.at >= operation.status.since && draft.now.since(check.at) < CHECK_LASTS;
-        let Some(check) = fleet.snapshot.checks.get(&operation.name).filter(fresh) else {
-            return draft.act(read, cause, Vec::new());
-        };
+        let Some(check) = case.checked(read, draft) else { return };
         if let Some(objection) = objection(case, check, draft) {
             return case.give_back(Phase::Cancelled, objection, draft);
         }

@@ -102,7 +102,8 @@ impl<'a> Drain<'_, 'a> {
         let forced = force_at.is_some_and(|time| draft.reached(time));
         let waited_out = force_at.is_some_and(|time| forced && (!node.ready || draft.reached(time + AFTER_FORCE)));
         if waited_out {
-            pods.stopping.clear();
+            // A deletion that is still on its way may yet be lost.
+            pods.stopping.retain(|pod| pod.stops_by.is_none());
         }
         pods.stopping.iter().filter_map(|pod| blockers::given_up_at(pod)).for_each(|time| _ = draft.reached(time));
 

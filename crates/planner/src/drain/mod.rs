@@ -6,7 +6,7 @@ mod eviction;
 mod reboot;
 mod replacement;
 
-use model::{Code, Evidence, Observation, Operation, OperationStatus, Phase, Reason, Settings, Sizing};
+use model::{Code, Evidence, NodeCheck, Observation, Operation, OperationStatus, Phase, Reason, Settings, Sizing};
 use scheduling::HostId;
 
 use crate::{
@@ -18,6 +18,9 @@ use crate::{
     motive::{Motive, Terms},
     orders,
 };
+
+/// How old a read from the API server may be when a machine is deleted or rebooted on the strength of it.
+const CHECK_LASTS: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// The status with which an operation on a node begins a phase.
 pub(crate) fn entering(phase: Phase, settings: &Settings, draft: &Draft) -> OperationStatus {
@@ -126,6 +129,21 @@ impl<'a> Case<'_, 'a> {
         if self.operation.is_stored() {
             draft.end(self.operation, phase, reason, vec![notice.warning()]);
         }
+    }
+
+    /// The node and its pods as the API server has them just now. Until that is known, it asks.
+    fn checked(&self, read: Step, draft: &mut Draft) -> Option<&'a NodeCheck> {
+        let Operation { name, spec, status, .. } = self.operation;
+        let check = self
+            .fleet
+            .snapshot
+            .checks
+            .get(name)
+            .filter(|check| check.at >= status.since && draft.now.since(check.at) < CHECK_LASTS);
+        if check.is_none() {
+            draft.act(read, Reason::new(spec.cause, &spec.message), Vec::new());
+        }
+        check
     }
 
     /// Whether the operation may take its next step. If not, it has been ended or left to wait.

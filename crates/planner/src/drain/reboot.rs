@@ -50,6 +50,14 @@ fn reboot(case: &Case<'_, '_>, member: &Member<'_>, draft: &mut Draft) {
         _ => node.request != Some(Request::Reboot),
     };
     if let Some(machine) = member.machine.filter(|_| is_recorded) {
+        // A node that was down has not been drained, and may have come back before the watch says so.
+        let read = Step::CheckNode { operation: operation.name.clone(), node: node.name.clone() };
+        let Some(check) = case.checked(read, draft) else { return };
+        if check.node.as_ref().is_some_and(|node| node.ready)
+            && check.pods.iter().any(|pod| crate::blockers::holds_node(pod, draft.now))
+        {
+            return case.give_back(Phase::Cancelled, Reason::new(Code::Recovered, "it is Ready, and has pods"), draft);
+        }
         let (pool, machine, token) = (pool.name().clone(), machine.id.clone(), token.clone());
         let step = Step::RebootMachine { pool, operation: operation.name.clone(), machine, token };
         draft.act(step, Reason::new(operation.spec.cause, &operation.spec.message), Vec::new());

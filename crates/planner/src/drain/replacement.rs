@@ -48,12 +48,10 @@ fn has_replacement(case: &Case<'_, '_>, draft: &mut Draft) -> bool {
     let is_current = pool.roll.as_ref().is_some_and(|roll| Some(&roll.id) == operation.spec.roll.as_ref());
     let mut new = members
         .filter(|member| member.node.meta.created >= launch.spec.started.whole_seconds() && member.operation.is_none());
-    if !is_current || new.clone().any(|member| member.make.difference(&pool.spec.make).is_none()) {
+    if !is_current || new.clone().any(|member| member.difference.is_none()) {
         return true;
     }
-    let Some((node, difference)) =
-        new.find_map(|member| Some((&member.node.name, member.make.difference(&pool.spec.make)?)))
-    else {
+    let Some((node, difference)) = new.find_map(|member| Some((&member.node.name, member.difference.as_ref()?))) else {
         return true;
     };
     let message = format!("the new node {node} is outdated too: {difference}");

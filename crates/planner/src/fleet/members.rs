@@ -39,6 +39,8 @@ pub(crate) struct Member<'a> {
     pub drained_by_hand: bool,
     pub has_arrived: bool,
     pub make: Make,
+    /// How that falls short of what its pool makes now.
+    pub difference: Option<String>,
     /// What is wrong with a node that has arrived, and since when.
     pub sickness: Option<(Reason, Time)>,
     /// Why a roll is to replace it.
@@ -74,6 +76,7 @@ impl<'a> Member<'a> {
             drained_by_hand: false,
             has_arrived: false,
             make: Make::default(),
+            difference: None,
             sickness: None,
             drift: None,
         }
@@ -134,6 +137,7 @@ impl<'a> Member<'a> {
             version: node.kubelet_version.clone().or(told.version),
             ..told
         };
+        self.difference = pool.and_then(|pool| self.make.difference(&pool.spec.make));
         match pool.and_then(|pool| self.arrival(pool, settings, draft)) {
             Some(standing) => self.standing = standing,
             None => {
@@ -166,7 +170,7 @@ impl<'a> Member<'a> {
         if let Some(successor) = pool.successor() {
             return Some(Reason::new(Code::PoolReplaced, format!("its pool is replaced by {successor}")));
         }
-        if let Some(difference) = self.make.difference(&pool.spec.make).or_else(|| self.machine?.outdated.clone()) {
+        if let Some(difference) = self.difference.clone().or_else(|| self.machine?.outdated.clone()) {
             return Some(Reason::new(Code::Outdated, difference));
         }
         // A node that was written by hand has no age.

@@ -34,6 +34,7 @@ pub(crate) struct Fleet<'a> {
     pub history: RemovalHistory<'a>,
     /// Why nothing may be destroyed.
     pub halt: Option<Reason>,
+    totals: std::cell::OnceCell<Totals>,
 }
 
 /// Every machine from its order until its deletion is confirmed.
@@ -103,6 +104,7 @@ impl<'a> Fleet<'a> {
             rivals: Rivals::of(snapshot, draft),
             history,
             halt,
+            totals: Default::default(),
         }
     }
 
@@ -146,6 +148,10 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn totals(&self) -> Totals {
+        self.totals.get_or_init(|| self.count_totals()).clone()
+    }
+
+    fn count_totals(&self) -> Totals {
         let mut totals = Totals::default();
         self.members.iter().for_each(|member| totals.add(&member.node.capacity, member.price, 1));
         for pool in &self.pools {
@@ -160,14 +166,15 @@ impl<'a> Fleet<'a> {
 
 /// A node belongs to the pool whose group has its machine. Failing that, its labels say.
 fn assign<'a>(members: &mut [Member<'a>], pools: &mut [PoolView<'a>], pace: Pace) {
-    let mut machines: FxHashMap<_, (usize, &'a Machine)> = FxHashMap::default();
+    let mut machines: FxHashMap<_, (usize, &'a Machine)> =
+        FxHashMap::with_capacity_and_hasher(members.len(), Default::default());
     for (at, pool) in pools.iter().enumerate().filter(|(_, pool)| !pool.is_duplicate()) {
         for machine in pool.group.iter().flat_map(|group| &group.machines) {
             machines.extend(machine.provider_id.as_ref().map(|id| (id, (at, machine))));
         }
     }
     // Two nodes with one ID: neither can be trusted to be the machine.
-    let mut claims: FxHashMap<_, u32> = FxHashMap::default();
+    let mut claims: FxHashMap<_, u32> = FxHashMap::with_capacity_and_hasher(members.len(), Default::default());
     members
         .iter()
         .filter_map(|member| member.node.provider_id.as_ref())
@@ -217,6 +224,9 @@ fn halt(snapshot: &Snapshot, settings: &Settings) -> Option<Reason> {
 
 /// The zones in which nodes are failing together. `None` is the whole cluster.
 fn failing_places<'a>(members: &[Member<'a>]) -> BTreeMap<Option<&'a Symbol>, Reason> {
+    if members.iter().filter(|member| member.has_failed()).count() <= MASS_FAILURE_NODES {
+        return BTreeMap::new();
+    }
     let mut counts: BTreeMap<Option<&Symbol>, (usize, usize)> = BTreeMap::new();
     for member in members {
         for place in [None].into_iter().chain(member.node.zone().map(Some)) {

@@ -206,7 +206,7 @@ impl<'a> PoolView<'a> {
     ) {
         let members: Vec<&Member<'a>> = self.members.iter().map(|&at| &all[at]).collect();
         let is_current = |member: &&Member<'a>| {
-            member.make.difference(&self.spec.make).is_none()
+            member.difference.is_none()
                 && member.node.allocatable.cpu > 0
                 && member.node.state.as_ref().is_none_or(|state| state.fingerprint == self.spec.fingerprint)
         };

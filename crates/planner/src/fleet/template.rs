@@ -212,9 +212,12 @@ pub(super) fn learn(spec: &PoolSpec, nodes: &[&Member<'_>], snapshot: &Snapshot)
             && rest.iter().all(|other| other.node.labels.value(key) == Some(value))
     });
     let least = |of: fn(&model::Node) -> &Resources| {
-        let mut least = Resources::default();
+        let (mut least, others) = (
+            Resources::default(),
+            Vec::from_iter(rest.iter().map(|other| of(other.node)).filter(|own| *own != of(node))),
+        );
         of(node).iter().for_each(|(name, amount)| {
-            least.set(name, rest.iter().map(|other| of(other.node).get(name)).fold(amount, i64::min))
+            least.set(name, others.iter().map(|other| other.get(name)).fold(amount, i64::min))
         });
         least
     };
@@ -225,6 +228,7 @@ pub(super) fn learn(spec: &PoolSpec, nodes: &[&Member<'_>], snapshot: &Snapshot)
         labels,
         volume_limits: nodes
             .iter()
+            .filter(|_| !snapshot.storage.limits.is_empty())
             .filter_map(|member| snapshot.storage.limits.get(&member.node.name))
             .flatten()
             .cloned()

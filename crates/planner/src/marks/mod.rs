@@ -17,6 +17,7 @@ use crate::{
     allowance::{Allowance, Use},
     blockers,
     draft::Draft,
+    fleet::Standing,
     fleet::{Fleet, Member, PoolView},
     heal,
     motive::Motive,
@@ -97,6 +98,28 @@ fn pace_eviction(fleet: &Fleet<'_>, host: HostId, allowance: &mut Allowance, dra
     Ok(())
 }
 
+/// Whether it has just its pool's marks, and nothing is happening to it. Nearly all nodes are so, and need no more work.
+fn is_at_rest(member: &Member<'_>, pool: &PoolView<'_>) -> bool {
+    let (node, spec) = (member.node, pool.spec);
+    let Some(state) = &node.state else { return false };
+    let timers = [state.unneeded_since, state.removing_since, state.unhealthy_since, state.rebooted_at];
+    timers == [None; 4]
+        && state.arrived
+        && !state.cordoned
+        && member.standing == Standing::Usable
+        && member.operation.is_none()
+        && member.sickness.is_none()
+        && member.drift.is_none()
+        && !pool.pool.meta.deleting
+        && node.taints == spec.taints
+        && state.taints.iter().cloned().eq(spec.taints.iter().map(Taint::id))
+        && state.labels.iter().eq(spec.labels.iter().map(|(key, _)| key))
+        && pool.labels.iter().all(|(key, value)| node.labels.value(key) == Some(value))
+        && member
+            .machine
+            .is_none_or(|machine| machine.make == Make::default() || Some(&machine.make) == state.make.as_ref())
+}
+
 struct Marks {
     labels: Labels,
     taints: Vec<Taint>,
@@ -114,14 +137,20 @@ pub(crate) fn reconcile(
     for (host, member) in fleet.members.iter().enumerate() {
         let node = member.node;
         let pool = fleet.pool_of(member).filter(|pool| pool.hands_off.is_none());
-        let has_our_taint = OUR_TAINTS.iter().any(|key| node.has_taint(key));
+        let has_our_taint = || OUR_TAINTS.iter().any(|key| node.has_taint(key));
         // A preview leaves a removal's marks to the removal.
-        let is_managed = (pool.is_some() || node.state.is_some() || has_our_taint)
+        let is_managed = (pool.is_some() || node.state.is_some() || has_our_taint())
             && !node.state_unreadable
             && !(fleet.pace == Pace::Preview && node.has_taint(well_known::REMOVING_TAINT));
-        if !is_managed && member.verdicts.is_empty() && node.gates.is_empty() {
+        let (has_gates, is_as_wanted) = (
+            !member.verdicts.is_empty() || !node.gates.is_empty(),
+            pool.is_some_and(|pool| is_at_rest(member, pool)) && !unneeded.contains(&host),
+        );
+        // A debug build takes the long way too, to check the short one.
+        if !has_gates && (!is_managed || (is_as_wanted && !cfg!(debug_assertions))) {
             continue;
         }
+        let actions = draft.plan.actions.len();
         let state = node.state.clone().unwrap_or_else(|| NodeState {
             version: NodeState::VERSION,
             fingerprint: pool.map(|pool| pool.spec.fingerprint.clone()).unwrap_or_default(),
@@ -151,6 +180,11 @@ pub(crate) fn reconcile(
             marks.follow_rules(fleet, host, &mut gating, allowance, draft);
         }
         marks.write(member, draft);
+        debug_assert!(
+            has_gates || !is_as_wanted || draft.plan.actions.len() == actions,
+            "{} is not at rest",
+            node.name
+        );
         if let (Some(taint), Some(pool)) = (member.undeclared_taint, pool) {
             draft.plan.notices.push(pool.notice("UndeclaredTaint", &undeclared_taint(taint)).warning());
         }

@@ -6,7 +6,7 @@ mod explain;
 mod packer;
 mod room;
 
-use model::{Code, Phase, Pod};
+use model::{Code, Phase, Pod, Resources};
 use scheduling::HostId;
 
 use self::packer::{Packer, Rules};
@@ -25,8 +25,14 @@ pub(crate) struct Growth<'a> {
 }
 
 pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, draft: &mut Draft) -> Growth<'a> {
-    let usable = world.usable(fleet);
     let demand = demand::gather(fleet, &mut world.cluster, draft);
+    // In a full cluster few nodes have room for even the smallest pod.
+    let requests = || demand.batches.iter().chain(&demand.expendable).map(|batch| &batch.shape().requests);
+    let least = |of: fn(&Resources) -> i64| requests().map(of).min().unwrap_or(i64::MAX);
+    let smallest =
+        Resources { cpu: least(|own| own.cpu), memory: least(|own| own.memory), pods: 1, ..Resources::default() };
+    let usable = world.usable_with(fleet, &smallest);
+    let running = if demand.expendable.is_empty() { Vec::new() } else { world.expendables().collect() };
     let mut packer = Packer::new(fleet, &mut world.cluster, demand.batches, usable);
 
     // The scheduler will bind whatever fits on a usable node, whatever we would prefer.
@@ -53,7 +59,7 @@ pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, draft: &mut Dra
     }
     explain::unplaced(fleet, &mut packer, draft);
     draft.plan.placed_pods = packer.batches.iter().map(|batch| batch.placed).sum();
-    packer.try_expendable(demand.expendable, draft);
+    packer.try_expendable(demand.expendable, &running, draft);
     Growth { orders, needed_again }
 }
 

@@ -217,7 +217,8 @@ impl<'f, 'a> Packer<'f, 'a> {
         let mut offered: Vec<bool> =
             (0..self.supplies.len()).map(|pool| self.may_use(batch, pool, rules) && self.can_buy(pool)).collect();
         let probe = self.cluster.probe(&batch.occupant);
-        for coming in &self.coming {
+        let all = offered.iter().all(|offered| *offered);
+        for coming in self.coming.iter().take_while(|_| !all) {
             offered[coming.pool] = offered[coming.pool] || probe.has_room(coming.host);
         }
         self.supplies.iter().zip(offered).filter(|(_, offered)| *offered).map(|(supply, _)| supply.sample).collect()
@@ -413,8 +414,10 @@ impl<'f, 'a> Packer<'f, 'a> {
         self.cluster.probe(&self.batches[batch].occupant).obstacle()
     }
 
-    /// Reports which expendable pods find no room left over. They hold none of it afterwards.
-    pub fn try_expendable(mut self, expendable: Vec<Batch<'a>>, draft: &mut Draft) {
+    /// Reports which expendable pods find no room left over by the others and by those that run. They hold none of it afterwards.
+    pub fn try_expendable(mut self, expendable: Vec<Batch<'a>>, running: &[(&Pod, HostId)], draft: &mut Draft) {
+        let running = Vec::from_iter(running.iter().map(|(pod, host)| (self.cluster.occupant(pod), *host)));
+        running.iter().for_each(|(occupant, host)| self.cluster.place(occupant, *host));
         (self.batches, self.log) = (expendable, Vec::new());
         self.absorb(Some(Rules { retry: true, balanced: false }));
         draft.plan.placed_pods += self.log.len();
@@ -425,5 +428,6 @@ impl<'f, 'a> Packer<'f, 'a> {
             draft.plan.unplaceable.push((left, Reason::new(Code::Expendable, message)));
         }
         self.undo_to(0);
+        running.iter().for_each(|(occupant, host)| self.cluster.unplace(occupant, *host));
     }
 }

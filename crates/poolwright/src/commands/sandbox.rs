@@ -47,7 +47,7 @@ fn read(files: &[PathBuf]) -> Result<Vec<Value>> {
     if !files.is_empty() {
         objects::read_paths(files, &mut notes, &mut |document, notes| {
             inventory.add(document, notes)?;
-            objects.push(document.to_value()?);
+            objects.extend((document.kind != model::Kind::Scenario.name()).then(|| document.to_value()).transpose()?);
             Ok(())
         })?;
     }
@@ -67,6 +67,7 @@ fn quoted(path: &Path) -> String {
 async fn serve(objects: Vec<Value>, no_operator: bool) -> Result<()> {
     tracing::info!("starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler");
     let mut sandbox = Sandbox::start(&Options::default()).await.map_err(Failed)?;
+    sandbox.serve_metrics().await.map_err(Failed)?;
     sandbox.apply(objects).await?;
     let mut operator = None;
     if !no_operator {

@@ -11,6 +11,22 @@ fn the_readme_shows_what_plan_prints() {
 }
 
 #[test]
+fn the_readme_shows_what_simulate_prints() {
+    let outcome = run(&["simulate", "-f", "examples/incidents", "-f", "examples/scenarios/storm.yaml"], "");
+    let verdict =
+        &outcome.stdout[outcome.stdout.find("Verdict").unwrap()..outcome.stdout.find("\nExpectations").unwrap()];
+    assert!(read("README.md").contains(verdict), "{verdict}");
+}
+
+#[test]
+fn the_published_schemas_are_current() {
+    for kind in objects::crd::SCHEMA_KINDS.map(|kind| kind.name().to_lowercase()) {
+        let fix = format!("run `poolwright schema {kind} > schemas/{kind}.json`");
+        assert!(run(&["schema", &kind], "").stdout == read(&format!("schemas/{kind}.json")), "{fix}");
+    }
+}
+
+#[test]
 fn every_reason_code_is_explained() {
     let page = read("docs/reason-codes.md");
     let missing: Vec<_> = Code::ALL.iter().filter(|code| !page.contains(&format!("`{code}`"))).collect();

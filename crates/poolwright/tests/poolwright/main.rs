@@ -9,3 +9,4 @@ mod import;
 mod live;
 #[cfg(target_os = "linux")]
 mod oracle;
+mod simulate;

@@ -53,6 +53,8 @@ pub(super) struct Checker {
     /// By pool, or for the cluster's nodes: each value that its limit has had, and until when.
     limits: BTreeMap<Option<Symbol>, BTreeMap<u32, Time>>,
     announced: BTreeSet<Symbol>,
+    /// By node: when it was last seen past a deadline.
+    overdue: BTreeMap<Symbol, Time>,
     /// By the launch's UID.
     bought: BTreeMap<String, u32>,
     /// The replacements for which a machine has been bought.
@@ -101,6 +103,12 @@ impl Checker {
     }
 
     pub fn look(&mut self, world: &World) {
+        let past = world
+            .stored
+            .operations
+            .values()
+            .filter(|operation| operation.status.force_at.is_some_and(|time| time <= world.now));
+        self.overdue.extend(past.filter_map(|operation| Some((operation.spec.node.clone()?, world.now))));
         let sizes = world.stored.pools.values().filter_map(|pool| {
             let spec = pool.spec.as_ref().ok()?;
             let held = pool.status.held_size.as_ref().and_then(|held| held.nodes);
@@ -120,9 +128,7 @@ impl Checker {
     }
 
     fn is_past_deadline(&self, world: &World, node: &Symbol) -> bool {
-        let mut own = world.stored.operations.values().filter(|operation| operation.spec.node.as_ref() == Some(node));
-        self.announced.contains(node)
-            && own.any(|operation| operation.status.force_at.is_some_and(|time| time <= world.now))
+        self.announced.contains(node) && self.overdue.get(node).is_some_and(|seen| world.now < *seen + BLIND_SPOT)
     }
 
     /// Whether the machine may be switched off.

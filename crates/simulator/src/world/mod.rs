@@ -202,9 +202,10 @@ impl World {
             Kind::PersistentVolumeClaim => Object::Claim(storage.claims.get(key)?.clone()),
             Kind::PersistentVolume => Object::Volume(storage.volumes.get(name)?.clone()),
             Kind::StorageClass => Object::StorageClass(storage.classes.get(name)?.clone()),
-            Kind::CSINode => {
-                Object::VolumeLimits(self.scheduler.cluster.host(*self.node_ids.get(name)?).volume_limits.clone())
-            }
+            Kind::CSINode => Object::VolumeLimits(
+                Some(self.scheduler.cluster.host(*self.node_ids.get(name)?).volume_limits.clone())
+                    .filter(|limits| !limits.is_empty())?,
+            ),
             Kind::CSIDriver => Object::Driver(*storage.drivers.get(name)?),
             Kind::CSIStorageCapacity => Object::StorageCapacity(storage.capacities.get(key)?.clone()),
             Kind::DaemonSet => Object::DaemonSet(self.apps[*self.app_ids.get(id)?].spec.template.pod.shape.clone()),

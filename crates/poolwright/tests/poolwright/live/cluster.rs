@@ -55,7 +55,7 @@ fn path(collection: &str) -> String {
         "nodereadinessrules" => "/apis/readiness.node.x-k8s.io/v1alpha1",
         "poddisruptionbudgets" => "/apis/policy/v1/namespaces/default",
         "nodes" => "/api/v1",
-        "deployments" => "/apis/apps/v1/namespaces/default",
+        "deployments" | "replicasets" => "/apis/apps/v1/namespaces/default",
         "volumeattachments" => "/apis/storage.k8s.io/v1",
         "customresourcedefinitions" => "/apis/apiextensions.k8s.io/v1",
         _ => "/api/v1/namespaces/default",
@@ -101,7 +101,11 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn start() -> Self {
-        let sandbox = Sandbox::start(&Options::default()).await.unwrap();
+        Self::start_with(&Options::default()).await
+    }
+
+    pub async fn start_with(options: &Options) -> Self {
+        let sandbox = Sandbox::start(options).await.unwrap();
         Self { operator: None, variables: BTreeMap::new(), client: sandbox.control_plane.client(), sandbox }
     }
 

@@ -139,10 +139,13 @@ async fn ask_the_scheduler(control_plane: &ControlPlane) -> Feasible {
 /// Returns the feasible and infeasible pairs of a pod and a node, and the codes that the model refused with.
 async fn compare(seed: u64) -> (usize, usize, BTreeSet<String>) {
     let controllers = "serviceaccount-controller,persistentvolume-binder-controller,ephemeral-volume-controller";
-    let control_plane =
-        ControlPlane::start(&Options { without_scheduler: true, controllers: Some(controllers.into()), bridge: None })
-            .await
-            .unwrap();
+    let control_plane = ControlPlane::start(&Options {
+        without_scheduler: true,
+        controllers: Some(controllers.into()),
+        ..Options::default()
+    })
+    .await
+    .unwrap();
     let (client, cluster) = (control_plane.client(), generator::generate(seed));
     populate(&client, &cluster).await;
     let truth = ask_the_scheduler(&control_plane).await;
