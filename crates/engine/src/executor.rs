@@ -182,6 +182,7 @@ impl Executor {
                 | Step::ForgetOperation { .. }
                 | Step::DeleteMachine { .. }
                 | Step::RebootMachine { .. }
+                | Step::ResizeGroup { operation: None, .. }
                 | Step::ReleasePod { .. }
                 | Step::RestorePod { .. } => self.retries.insert(subject, (0, now + SETTLE)),
                 Step::WriteRuleStatus { .. } => self.retries.insert(subject, (0, now + BETWEEN_RULE_STATUSES)),

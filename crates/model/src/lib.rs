@@ -1,5 +1,6 @@
 //! Compact domain types. Nothing here knows Kubernetes' wire format, files or the clock.
 
+mod budgets;
 pub mod catalogue;
 mod code;
 mod labels;
@@ -30,6 +31,7 @@ mod time;
 pub mod well_known;
 mod workload;
 
+pub use budgets::DisruptionBudgets;
 pub use code::{Code, Reason};
 pub use labels::{Labels, NodeSelector, NodeSelectorTerm, Operator, Requirement, Selector};
 pub use machine::{

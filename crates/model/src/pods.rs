@@ -100,10 +100,10 @@ impl<K: Hash + Eq, V: Clone> Index<K, V> {
     }
 }
 
-type Label = (Symbol, Symbol);
+pub(crate) type Label = (Symbol, Symbol);
 
 /// The labels of which a matching pod must have one, for each requirement that insists on some.
-fn insisted(selector: &Selector) -> impl Iterator<Item = Vec<Label>> {
+pub(crate) fn insisted(selector: &Selector) -> impl Iterator<Item = Vec<Label>> {
     selector.0.iter().filter(|requirement| requirement.operator == Operator::In).map(|requirement| {
         let mut labels =
             Vec::from_iter(requirement.values.iter().map(|value| (requirement.key.clone(), value.clone())));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use crate::{
-    Autoscaler, Controller, DisruptionBudget, GroupView, Key, Kind, Labels, Meta, Node, NodeCheck, Object, ObjectRef,
+    Autoscaler, Controller, DisruptionBudgets, GroupView, Key, Kind, Labels, Meta, Node, NodeCheck, Object, ObjectRef,
     Observation, Operation, Pool, Rule, Shape, Storage, Symbol,
 };
 
@@ -20,7 +20,7 @@ pub struct Snapshot {
     pub namespaces: BTreeMap<Symbol, Labels>,
     pub controllers: BTreeMap<ObjectRef, Controller>,
     pub daemon_sets: BTreeMap<Key, Shape>,
-    pub budgets: BTreeMap<Key, DisruptionBudget>,
+    pub budgets: DisruptionBudgets,
     pub storage: Storage,
     /// What is wrong with each, and the node that it runs on.
     pub unreadable: BTreeMap<ObjectRef, (String, Option<Symbol>)>,

@@ -100,11 +100,8 @@ impl<'a> Budgets<'a> {
             return [None; 2];
         }
         *self.covering.borrow_mut().entry(pod.shape.clone()).or_insert_with(|| {
-            let later = self.snapshot.budgets.range(Key::new(&pod.key.namespace, &Symbol::default())..);
-            let mut own = later.take_while(|(key, _)| key.namespace == pod.key.namespace).filter(|(_, budget)| {
-                budget.selector.as_ref().is_some_and(|selector| selector.matches(&pod.shape.labels))
-            });
-            [(); 2].map(|()| own.next().map(|(key, _)| key))
+            let keys = self.snapshot.budgets.covering(&pod.shape);
+            [0, 1].map(|at| keys.get(at).copied())
         })
     }
 

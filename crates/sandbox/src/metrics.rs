@@ -51,7 +51,8 @@ impl Listener for Tls {
 pub(crate) async fn serve(client: Client) -> Result<(Vec<Value>, impl Future<Output = ()> + use<>)> {
     let identity = rcgen::generate_simple_self_signed(["localhost".into()])?;
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-    let config = rustls::ServerConfig::builder()
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![identity.cert.der().clone()], key.into())?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;

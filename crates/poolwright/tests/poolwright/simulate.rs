@@ -25,7 +25,7 @@ fn example(name: &str, flags: &str) -> Outcome {
 #[test]
 fn each_example_shows_what_it_says() {
     let examples = [
-        ("storm", 0, "then to 57"),
+        ("storm", 0, "it grows from 1 to 2"),
         ("monthly-report", 0, "memory-1 is to be removed"),
         ("lost-zone", 0, "its zone is down"),
         ("broken-image", 0, "ProgressDeadlineExceeded"),

@@ -29,7 +29,7 @@ pub(super) enum Rule {
 }
 
 #[derive(Debug)]
-pub(super) struct Violation(pub Rule, #[expect(dead_code, reason = "it is printed")] String);
+pub(super) struct Violation(pub Rule, #[expect(dead_code, reason = "it is printed")] pub String);
 
 fn require(holds: bool, rule: Rule, world: &World, message: impl FnOnce() -> String) -> Result<(), Violation> {
     if holds { Ok(()) } else { Err(Violation(rule, format!("{}: {}", world.now, message()))) }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use model::{Kind, ProviderError, ProviderFault, Snapshot, Time};
 
 use super::{
-    checker::{Checker, Violation},
+    checker::{Checker, Rule, Violation},
     planted::{Bug, Tampering},
 };
 use crate::{
@@ -18,6 +18,8 @@ use crate::{
 /// In milliseconds. A request that is not answered by then has had its effect or never will.
 const SLOWEST_REQUEST: u64 = 8000;
 const STALEST_WATCH: u64 = 60_000;
+/// More than this in a cluster of a few dozen nodes is a loop.
+const MOST_REQUESTS_A_MINUTE: u32 = 1500;
 
 enum Message {
     ToEngine(Input),
@@ -34,6 +36,8 @@ pub(super) struct Link {
     starts: Time,
     messages: BTreeMap<(Time, u64), Message>,
     sent: u64,
+    /// When this minute began, and its requests.
+    minute: (Time, u32),
     /// By kind. A watch keeps its own order, and none against another or against replies.
     watched_until: BTreeMap<Kind, Time>,
     tampering: Tampering,
@@ -52,6 +56,7 @@ impl Link {
             starts: now,
             messages,
             sent,
+            minute: (now, 0),
             watched_until,
             tampering: Tampering::new(bug),
             logs,
@@ -147,6 +152,16 @@ impl Link {
                 Output::Did(action) => self.log(now, || format!("    did {}", action.reason)),
                 Output::Failed(..) => {}
                 request => {
+                    if now.since(self.minute.0) >= Duration::from_mins(1) {
+                        self.minute = (now, 0);
+                    }
+                    self.minute.1 += 1;
+                    if self.minute.1 > MOST_REQUESTS_A_MINUTE {
+                        return Err(Violation(
+                            Rule::ItSettles,
+                            format!("it loops: {}", super::checker::describe(&request)),
+                        ));
+                    }
                     let time = now + self.delay(SLOWEST_REQUEST);
                     self.post(time, Message::Request(request, self.life));
                 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use model::{Happening, Time};
 
 use self::{
-    checker::{Checker, Violation},
+    checker::{Checker, Rule, Violation},
     generator::{Meddling, STORM},
     link::Link,
     planted::Bug,
@@ -46,8 +46,11 @@ impl Trial {
             self.until(self.world.now + Duration::from_mins(5))?;
         }
         let quiet_since = self.checker.last_write.0;
-        self.checker.has_settled(&self.world, self.world.now.since(quiet_since) >= QUIET)?;
-        self.checker.is_clean(&self.world, self.link.snapshot())
+        match self.checker.is_clean(&self.world, self.link.snapshot()) {
+            // A leak is often why it does not settle.
+            Err(leak) if leak.0 == Rule::NothingLeaks => Err(leak),
+            clean => self.checker.has_settled(&self.world, self.world.now.since(quiet_since) >= QUIET).and(clean),
+        }
     }
 }
 

@@ -19,7 +19,7 @@ impl World {
         for rule in snapshot.rules.keys() {
             self.scheduler.hosts.clone().into_iter().for_each(|host| self.await_conditions(host, Some(rule)));
         }
-        self.set_budgets(std::mem::take(&mut snapshot.budgets).into_iter().map(|(key, budget)| (key, Some(budget))));
+        self.set_budgets(std::mem::take(&mut *snapshot.budgets).into_iter().map(|(key, budget)| (key, Some(budget))));
         // A Deployment comes before its ReplicaSets, and a CronJob before its Jobs.
         let (owned, free): (Vec<_>, Vec<_>) = workloads.into_iter().partition(|(_, workload)| workload.owner.is_some());
         let mut owned = owned;

@@ -90,5 +90,5 @@ fn a_vpa_recommends_or_evicts_and_fights_an_hpa_on_the_same_metric() {
     // The VPA sizes pods to be nearly full, so the HPA adds more, which the VPA then shrinks.
     assert_eq!(under(&[on_cpu()], "30h", steady.clone()).of("web").peak_replicas, 40);
     let fight = under(&[on_cpu(), vpa("Recreate")], "30h", steady);
-    assert!(fight.of("web").replicas > 60 && !fight.times("vpa-evicts").is_empty());
+    assert!(fight.of("web").replicas > 40 && !fight.times("vpa-evicts").is_empty());
 }

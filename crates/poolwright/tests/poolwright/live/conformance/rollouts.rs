@@ -139,6 +139,11 @@ impl Case {
                 json!(self.real(cluster).await),
                 json!(expected)
             );
+            // A pod's change wakes only one of the budgets that cover it.
+            for name in (0..4).map(|at| format!("poddisruptionbudgets/{}-{at}", self.name)) {
+                let nudge = json!({"metadata": {"annotations": {"nudged": format!("{:?}", Instant::now())}}});
+                cluster.patch(&name, nudge).await;
+            }
         }
     }
 }
