@@ -48,6 +48,7 @@ impl Listener for Tls {
 }
 
 /// Returns the objects that register it, and the server.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, which loopback does not need")]
 pub(crate) async fn serve(client: Client) -> Result<(Vec<Value>, impl Future<Output = ()> + use<>)> {
     let identity = rcgen::generate_simple_self_signed(["localhost".into()])?;
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
