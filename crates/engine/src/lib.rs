@@ -241,7 +241,8 @@ impl Engine {
                 let is_open = |name: &Symbol| snapshot.operations.get(name).is_some_and(Operation::is_open);
                 snapshot.checks.retain(|name, _| is_open(name));
                 snapshot.events.retain(|name, _| is_open(name));
-                if now < self.review.due() && self.planned <= now {
+                // A dry run starts nothing, so only whole plans keep its intentions the same from one to the next.
+                if now < self.review.due() && self.planned <= now && self.rehearsal.is_none() {
                     planner::follow_up(snapshot, now)
                 } else {
                     let plan = planner::plan(snapshot, now, Pace::Live);

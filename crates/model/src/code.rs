@@ -26,11 +26,11 @@ codes! {
     NoPools TooLarge ResourceUndeclared NotModelled Expendable WaitingForPreemption ScaleUpDelayed
     PoolAtMaximum PoolNotAutoscaled PoolBackedOff NodeShapeUnknown ClusterLimit PriceUnknown
     // Why a machine is added or removed.
-    PendingPods BelowMinimum BelowSize Empty Underutilized Unready AboveMaximum AboveSize NodeLost
+    PendingPods BelowMinimum BelowSize Empty Underutilized Consolidated Unready AboveMaximum AboveSize NodeLost
     Replacement Outdated Expired Unhealthy Requested PoolReplaced
     // Why a node stays.
     NotInAPool NoMachine StateUnreadable Arriving Leaving NotReady PoolAtMinimum AtSize PoolScaleUpOnly
-    ScaleDownDisabled ScaleDownDisabledAnnotation Utilized NeededForPods NoPlaceToMovePods ZoneSpread
+    ScaleDownDisabled ScaleDownDisabledAnnotation Utilized HasVolumes SavingTooSmall NeededForPods NoPlaceToMovePods ZoneSpread
     NotUnneededLongEnough RecentScaleUp RecentlyFailed BudgetExhausted Flapping
     NotSafeToEvict WaitingForCompletion BarePod CustomController ControllerNotFound MinReplicas Singleton
     SystemPod LocalStorage ToleratesRemoval PdbBlocks PdbOverlap LastReadyReplica DoNotDisrupt SurgeRefused DaemonSetPod

@@ -61,7 +61,7 @@ pub use readiness::{
 pub use resources::Resources;
 pub use rival::{AutoscalerSighting, Rival};
 pub use scenario::{Expectation, Happening, LoadCurve, MachineBehaviour, NodeChoice, Placed, Scenario};
-pub use schedule::{Activity, Cron, Freeze, Schedule, Window};
+pub use schedule::{Activity, Cron, Freeze, Schedule, ScheduledSize, Window};
 pub use settings::{Autoscaler, Expander, Limits, Settings};
 pub use snapshot::Snapshot;
 pub use status::{

@@ -91,6 +91,8 @@ pub struct PoolSpec {
     pub zone: Option<Symbol>,
     pub size: Option<u32>,
     pub sizing: Sizing,
+    /// The first that holds counts.
+    pub size_schedule: Vec<crate::ScheduledSize>,
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub startup_taints: Vec<Taint>,

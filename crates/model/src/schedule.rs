@@ -46,6 +46,24 @@ impl Window {
     }
 }
 
+/// Other bounds for an autoscaled pool, while a window is open.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScheduledSize {
+    pub window: Window,
+    pub min: u32,
+    pub max: u32,
+}
+
+impl ScheduledSize {
+    /// Whether it holds, and when that changes.
+    pub fn at(&self, now: Time) -> (bool, Time) {
+        match self.window.opening(now) {
+            Some(opens) if opens <= now => (true, opens + self.window.duration),
+            opens => (false, opens.unwrap_or(Time::NEVER)),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Freeze {
     pub from: Time,

@@ -73,6 +73,9 @@ pub struct Settings {
     pub max_graceful_termination: Duration,
     pub max_drain_stall: Duration,
     pub consolidation: bool,
+    /// By the hour.
+    pub min_saving_per_eviction: Money,
+    pub moves_pods_with_volumes: bool,
     pub disruption_budget: IntOrPercent,
     pub schedule: Schedule,
     pub paused: bool,
@@ -107,6 +110,8 @@ impl Default for Settings {
             max_graceful_termination: Duration::from_mins(10),
             max_drain_stall: Duration::from_mins(5),
             consolidation: false,
+            min_saving_per_eviction: Money(1000),
+            moves_pods_with_volumes: false,
             disruption_budget: IntOrPercent::Percent(10),
             schedule: Schedule::default(),
             paused: false,

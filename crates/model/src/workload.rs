@@ -125,6 +125,7 @@ pub struct Batch {
     pub parallelism: u32,
     pub completions: Option<u32>,
     pub succeeded: u32,
+    pub failed: u32,
     pub backoff_limit: u32,
     pub deadline: Option<Duration>,
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use model::{Code, Operation, Phase, Pool, Reason, Settings, Snapshot, Symbol, Time};
 
-use crate::{Step, draft::Draft};
+use crate::{Step, draft::Draft, motive::evicts_to_save};
 
 /// How long a failure counts.
 const MEMORY: Duration = Duration::from_hours(3);
@@ -71,6 +71,8 @@ pub(crate) struct RemovalHistory<'a> {
     pub quiet_until: Option<Time>,
     /// Until when no pod is evicted to save money, because drains keep being undone.
     pub flapping_until: Option<Time>,
+    /// No node has gone since the last that was bought to replace some.
+    pub swapped_in_vain: bool,
     /// By machine: when it may be tried again, and how it failed.
     retries: BTreeMap<(&'a Symbol, Option<Code>), (Time, &'a Operation)>,
     /// The recent repairs that have ended, bar those that were only put off. Oldest first.
@@ -98,7 +100,7 @@ impl<'a> RemovalHistory<'a> {
             snapshot.operations.values().partition(|operation| operation.is_launch());
         let undone = |removal: &&&Operation| {
             let window = removal.spec.started..=removal.status.since + UNDONE_WITHIN;
-            removal.spec.cause == Code::Underutilized
+            evicts_to_save(removal.spec.cause)
                 && removal.status.phase == Phase::Succeeded
                 && is_recent(removal, now)
                 && launches
@@ -107,7 +109,18 @@ impl<'a> RemovalHistory<'a> {
         };
         let undone: Vec<Time> = removals.iter().filter(undone).map(|removal| removal.status.since).collect();
         let added = launches.iter().filter(|launch| !matches!(launch.status.phase, Phase::Failed | Phase::Cancelled));
-        let last_added = added.map(|launch| launch.status.since).max();
+        let (swaps, added): (Vec<&Operation>, Vec<_>) =
+            added.partition(|launch| launch.spec.cause == Code::Consolidated);
+        let last_added = added.iter().map(|launch| launch.status.since).max();
+        let last_swap =
+            swaps.iter().filter(|swap| !swap.is_open() && is_recent(swap, now)).map(|swap| swap.spec.started).max();
+        let swapped_in_vain = last_swap.is_some_and(|bought| {
+            !removals.iter().any(|removal| {
+                evicts_to_save(removal.spec.cause)
+                    && removal.status.phase == Phase::Succeeded
+                    && removal.spec.started >= bought
+            })
+        });
 
         let mut failures: BTreeMap<_, Vec<&Operation>> = BTreeMap::new();
         let mut repairs = removals.clone();
@@ -133,6 +146,7 @@ impl<'a> RemovalHistory<'a> {
             quiet_until: last_added
                 .map(|added| added + doubled(settings.scale_down_delay_after_add, undone.len().min(BREAKER))),
             flapping_until: undone.iter().min().filter(|_| undone.len() >= BREAKER).map(|first| *first + MEMORY),
+            swapped_in_vain,
             retries: retries.collect(),
             repairs,
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use model::{
     Code, MachineState, Operation, OperationSpec, OperationType, Phase, Pod, PodRole, ProviderFault, Reason, Sizing,
-    counted,
+    Symbol, counted,
 };
 
 use crate::{
@@ -28,8 +28,7 @@ pub(crate) fn advance(fleet: &Fleet<'_>, world: &World<'_>, growth: &Growth<'_>,
             follow_launches(fleet, world, pool, draft);
         }
         // An order waits for a pool that is in flux, rather than going to a worse pool. The next plan repeats it.
-        let steady = pool.size_is_recorded() && pool.ordering().is_none() && draft.plan.actions.len() == actions;
-        let ready = fleet.pace == Pace::Preview || (steady && pool.settled_group().is_some());
+        let ready = fleet.pace == Pace::Preview || (may_order(pool) && draft.plan.actions.len() == actions);
         if *nodes > 0 && ready {
             order(pool, *nodes, pods, draft);
         }
@@ -49,6 +48,10 @@ pub(crate) fn advance(fleet: &Fleet<'_>, world: &World<'_>, growth: &Growth<'_>,
     }
 }
 
+pub(crate) fn may_order(pool: &PoolView<'_>) -> bool {
+    pool.size_is_recorded() && pool.ordering().is_none() && pool.settled_group().is_some()
+}
+
 fn configure_group(pool: &PoolView<'_>, draft: &mut Draft) {
     let spec = &pool.template.group_spec;
     let answered = pool.view.is_some_and(|view| view.error.is_none());
@@ -60,9 +63,9 @@ fn configure_group(pool: &PoolView<'_>, draft: &mut Draft) {
 }
 
 fn order(pool: &PoolView<'_>, nodes: u32, pods: &[&Pod], draft: &mut Draft) {
-    let (from, to, (least, most)) = (pool.target, pool.target + nodes, pool.bounds());
+    let least = pool.bounds().0;
     let replaces: Vec<_> = pool.owed.iter().take(nodes as usize).map(|&name| name.clone()).collect();
-    let reason = match (pods.len(), pool.spec.sizing) {
+    let reason = match (pods.len(), pool.sizing) {
         (0, _) if !replaces.is_empty() => {
             Reason::new(Code::Replacement, format!("to replace {}", counted(replaces.len(), "node")))
         }
@@ -72,6 +75,18 @@ fn order(pool: &PoolView<'_>, nodes: u32, pods: &[&Pod], draft: &mut Draft) {
         (0, _) => Reason::new(Code::BelowSize, format!("to reach its size of {least}")),
         (count, _) => Reason::new(Code::PendingPods, format!("for {}", counted(count, "pending pod"))),
     };
+    start(pool, nodes, reason, pods, replaces, draft);
+}
+
+pub(crate) fn start(
+    pool: &PoolView<'_>,
+    nodes: u32,
+    reason: Reason,
+    pods: &[&Pod],
+    replaces: Vec<Symbol>,
+    draft: &mut Draft,
+) {
+    let (from, to, most) = (pool.target, pool.target + nodes, pool.bounds().1);
     let sample = pods.iter().take(Operation::MAX_PODS).map(|pod| pod.key.to_string()).collect();
     let spec = OperationSpec {
         from: Some(from),

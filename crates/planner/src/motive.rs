@@ -25,7 +25,7 @@ pub(crate) enum Motive {
 impl Motive {
     pub fn of(cause: Code) -> Self {
         match cause {
-            Code::Empty | Code::Underutilized | Code::Unready => Motive::Saving,
+            Code::Empty | Code::Underutilized | Code::Consolidated | Code::Unready => Motive::Saving,
             Code::AboveSize | Code::AboveMaximum => Motive::Shrink,
             Code::Outdated | Code::Expired | Code::PoolReplaced => Motive::Roll,
             Code::Unhealthy => Motive::Repair,
@@ -48,6 +48,11 @@ impl Motive {
     pub fn is_scale_down(self) -> bool {
         matches!(self, Motive::Saving | Motive::Shrink | Motive::Dud)
     }
+}
+
+/// Whether running pods are evicted only to save money.
+pub(crate) fn evicts_to_save(cause: Code) -> bool {
+    matches!(cause, Code::Underutilized | Code::Consolidated)
 }
 
 pub(crate) fn roll_deadline(pool: &PoolView<'_>) -> Duration {

@@ -145,7 +145,7 @@ fn size_policy(pool: &PoolView<'_>) -> String {
     if let Some(successor) = pool.successor() {
         return format!("to be emptied into {successor}, and kept so");
     }
-    match (pool.spec.sizing, pool.spec.size) {
+    match (pool.sizing, pool.spec.size) {
         (Sizing::Autoscaled { min, .. }, _) => format!("autoscaling from {min} to {most} nodes"),
         (Sizing::Fixed, Some(size)) if size != least => {
             format!("held at {} until spec.size is next changed", counted(least as usize, "node"))
@@ -155,7 +155,7 @@ fn size_policy(pool: &PoolView<'_>) -> String {
 }
 
 fn no_room(pool: &PoolView<'_>) -> Option<Reason> {
-    match pool.spec.sizing {
+    match pool.sizing {
         Sizing::Fixed => Some(Reason::new(Code::PoolNotAutoscaled, "autoscaling is off")),
         Sizing::Autoscaled { max, .. } if pool.target >= max => {
             Some(Reason::new(Code::PoolAtMaximum, format!("at its maxSize of {max}")))
@@ -215,10 +215,7 @@ fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {
     }
     let Some(autoscaler) = &fleet.snapshot.autoscaler else { return };
     let (totals, invalid, previous) = (fleet.totals(), invalid_settings(fleet.snapshot), &autoscaler.status.conditions);
-    let valid = match fleet.settings.consolidation {
-        true => Reason::new(Code::InactiveFields, "this version does not act on consolidation"),
-        false => healthy(""),
-    };
+    let valid = healthy("");
     let closed = [Activity::Roll, Activity::ScaleDown, Activity::Taint].into_iter().find_map(|activity| {
         let (reason, until) = fleet.settings.schedule.closed(activity, draft.now)?;
         draft.reached(until);

@@ -59,7 +59,10 @@ enum Command {
     /// Remove Poolwright's taints and finalizers once the operator is gone
     Release(commands::release::Arguments),
     /// Print the completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Marks an error that is no fault of the input or the arguments.

@@ -219,6 +219,7 @@ impl Outcome {
                     None if rollout.is_some_and(|rollout| rollout.deadline_exceeded) => {
                         "it is past its progress deadline".into()
                     }
+                    None if rollout.is_none() => "there is none".into(),
                     None => "it is not complete at the end".into(),
                 };
                 let limit = within.map_or(String::new(), |within| format!(" within {}", spelt(within.as_secs())));

@@ -70,8 +70,9 @@ pub(crate) struct Spec {
     max_graceful_termination: Option<Span>,
     /// How long a drain may make no progress, beyond grace periods, before the node is given back. Default: 5m.
     max_drain_stall: Option<Span>,
-    /// Replace nodes by cheaper ones. Default: false. This version does not act on it.
+    /// Remove nodes whose pods fit elsewhere however full they are, and replace nodes by cheaper ones. Default: false.
     consolidation: Option<bool>,
+    consolidation_policy: Option<ConsolidationPolicy>,
     /// How many nodes may be disrupted at once: a count, or a percentage rounded up. Default: 10%.
     disruption_budget: Option<IntOrPercent>,
     /// When planned disruptions may start. Default: at any time. Repairs and requests for one node never wait.
@@ -86,6 +87,16 @@ pub(crate) struct Spec {
     node_types: Option<Vec<NodeType>>,
     /// The currency of all prices, for display. Default: EUR.
     currency: Option<Symbol>,
+}
+
+/// What consolidation may move.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct ConsolidationPolicy {
+    /// What each evicted pod must save, by the hour. Default: "0.001".
+    min_saving_per_eviction: Option<Money>,
+    /// Also move pods that mount a PersistentVolumeClaim. Default: false.
+    move_pods_with_volumes: Option<bool>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -156,6 +167,9 @@ impl Spec {
                 chain.trim().trim_end_matches(',').split(',').map(expander).collect::<Result<_, _>>()?;
         }
         settings.schedule = schedule(self.maintenance_windows, self.freezes)?;
+        let policy = self.consolidation_policy.unwrap_or_default();
+        settings.min_saving_per_eviction = policy.min_saving_per_eviction.unwrap_or(settings.min_saving_per_eviction);
+        settings.moves_pods_with_volumes = policy.move_pods_with_volumes.unwrap_or_default();
         let limits = self.limits.unwrap_or_default();
         settings.limits = model::Limits {
             max_nodes: limits.max_nodes,

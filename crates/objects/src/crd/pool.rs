@@ -13,7 +13,7 @@ use super::{
     Amount, Span,
     names::{VALUE_RULE, check_pair, is_domain, is_label_value},
     policies::{HealingSpec, UpgradeSpec},
-    schedule::{FreezeSpec, WindowSpec, schedule},
+    schedule::{FreezeSpec, SizeSpec, WindowSpec, schedule, size_schedule},
     spec_of, status_of,
 };
 use crate::{
@@ -65,6 +65,8 @@ pub(crate) struct Spec {
     /// The most nodes under autoscaling.
     #[schemars(range(max = MAX_SIZE))]
     max_size: Option<u32>,
+    /// Other bounds at certain times. The first entry that holds counts.
+    size_schedule: Option<Vec<SizeSpec>>,
     /// Whether the size follows the pods. Default: false.
     autoscaling: Option<bool>,
     /// Whether broken nodes are repaired. Default: false.
@@ -253,6 +255,7 @@ impl Spec {
             zone: self.zone,
             size: self.size,
             sizing,
+            size_schedule: size_schedule(self.size_schedule, sizing)?,
             labels: labels.into(),
             startup_taints: taints("startupTaints", self.startup_taints, &kept_taints)?,
             taints: kept_taints,

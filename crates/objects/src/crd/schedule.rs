@@ -1,7 +1,7 @@
 //! Maintenance windows and freezes, as pools and the Autoscaler give them.
 
 use jiff::{civil::Weekday, tz::TimeZone};
-use model::{Activity, Freeze, Schedule, Time, Window, likely};
+use model::{Activity, Freeze, Schedule, ScheduledSize, Sizing, Time, Window, likely};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -47,6 +47,44 @@ pub(super) struct FreezeSpec {
     applies_to: Option<Vec<Activity>>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct SizeSpec {
+    /// The days on which it begins. Default: every day.
+    days: Option<Vec<Day>>,
+    /// The local time at which it begins, like "08:00".
+    #[schemars(regex(pattern = "^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
+    start: String,
+    /// How long it lasts. At most 168h.
+    duration: Span,
+    /// An IANA name, like Europe/Paris or UTC.
+    time_zone: String,
+    /// Default: the pool's, or this entry's maxSize if that is lower.
+    min_size: Option<u32>,
+    /// At most the pool's, which is the default.
+    max_size: Option<u32>,
+}
+
+impl SizeSpec {
+    fn into_model(self, sizing: Sizing) -> Result<ScheduledSize, Problem> {
+        let Self { days, start, duration, time_zone, min_size, max_size } = self;
+        let Sizing::Autoscaled { min: usual, max: most } = sizing else {
+            return Err(Problem::new("", "only an autoscaled pool can follow a schedule; set autoscaling: true"));
+        };
+        let max = max_size.unwrap_or(most);
+        let min = min_size.unwrap_or(usual.min(max));
+        ensure(min_size.or(max_size).is_some(), "", "give it a minSize or a maxSize")?;
+        ensure(max <= most, "maxSize", "it is above the pool's maxSize; raise that")?;
+        ensure(min <= max, "minSize", "it is above maxSize; lower it")?;
+        let window = WindowSpec { days, start, duration, time_zone, applies_to: None }.into_model()?;
+        Ok(ScheduledSize { window, min, max })
+    }
+}
+
+pub(super) fn size_schedule(specs: Option<Vec<SizeSpec>>, sizing: Sizing) -> Result<Vec<ScheduledSize>, Problem> {
+    each("sizeSchedule", specs, |spec| spec.into_model(sizing))
+}
+
 pub(crate) fn time_zone(name: &str) -> Result<TimeZone, Problem> {
     TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
         let known: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
@@ -81,7 +119,11 @@ impl FreezeSpec {
     }
 }
 
-fn each<S, T>(field: &str, specs: Option<Vec<S>>, convert: fn(S) -> Result<T, Problem>) -> Result<Vec<T>, Problem> {
+fn each<S, T>(
+    field: &str,
+    specs: Option<Vec<S>>,
+    convert: impl Fn(S) -> Result<T, Problem>,
+) -> Result<Vec<T>, Problem> {
     let listed = specs.into_iter().flatten().enumerate();
     listed.map(|(at, spec)| convert(spec).map_err(|problem| problem.within(&format!("{field}.{at}")))).collect()
 }

@@ -51,7 +51,7 @@ impl Import {
             let mut shared = |what: &str, of: fn(&Node) -> Option<&Symbol>| {
                 let is_shared = nodes.iter().all(|node| of(node) == of(first));
                 self.cautions.extend(
-                    (!is_shared).then(|| format!("the nodes of {group} differ in their {what}, so it is left out")),
+                    (!is_shared).then(|| format!("the nodes of {group} differ in their {what}, so the pool gets none")),
                 );
                 of(first).filter(|_| is_shared)
             };
@@ -72,7 +72,7 @@ impl Import {
             self.set_marks(&group, &mut spec, &labels, &taints, &[]);
             self.pools.insert(group, spec);
             self.cautions.insert(
-                "nodes show neither empty pools nor autoscaling bounds; --from asks a provider for those".into(),
+                "nodes show neither empty pools nor autoscaling bounds, so a pool without `autoscaling` here keeps its size; --from asks a provider for those".into(),
             );
         }
     }

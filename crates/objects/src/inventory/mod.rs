@@ -311,9 +311,7 @@ fn note_rules(snapshot: &Snapshot, notes: &mut Notes) {
 
 fn note_pools(snapshot: &Snapshot, notes: &mut Notes) {
     let settings = snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
-    if settings.is_some_and(|settings| settings.consolidation) {
-        notes.warn("Autoscaler/default: this version does not act on consolidation");
-    }
+
     for (name, pool) in &snapshot.pools {
         let Ok(spec) = &pool.spec else { continue };
         spec.cautions.iter().for_each(|caution| notes.warn(format!("NodePool/{name}: {caution}")));

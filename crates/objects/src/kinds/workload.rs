@@ -37,6 +37,7 @@ wire! {
     }
     struct WorkloadStatus {
         succeeded: u32,
+        failed: u32,
         conditions: Vec<Condition>,
     }
 }

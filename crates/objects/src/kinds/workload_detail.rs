@@ -210,6 +210,7 @@ impl Particulars {
                 parallelism: spec.parallelism.unwrap_or(1),
                 completions: spec.completions,
                 succeeded: workload.status.succeeded,
+                failed: workload.status.failed,
                 backoff_limit: detail.backoff_limit.unwrap_or(6),
                 deadline: detail.active_deadline_seconds.map(seconds),
             },

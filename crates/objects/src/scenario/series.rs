@@ -158,8 +158,14 @@ fn offsets(rows: &[Row], day_first: bool, decimal_comma: bool) -> Result<Vec<Dur
             || (*line, format!("{time:?} is not a time; write it like 2026-07-30T12:00:00Z, 12:00, 5m or 300"));
         let seconds = seconds(time, day_first, decimal_comma).ok_or_else(unreadable)?;
         let offset = Duration::try_from_secs_f64(seconds - *first.get_or_insert(seconds)).ok();
-        let unordered =
-            || (*line, format!("{time} is not after the row before; sort the rows by time, and give each time once"));
+        let unordered = || {
+            (
+                *line,
+                format!(
+                    "{time} is not after the row before; sort the rows by time, give each time once, and add dates across midnight"
+                ),
+            )
+        };
         let offset = offset.filter(|offset| offsets.last().is_none_or(|last| last < offset)).ok_or_else(unordered)?;
         if offset > Scenario::LONGEST {
             return Err((

@@ -15,6 +15,7 @@ use crate::{
     draft::Draft,
     fleet::{Fleet, Member, PoolView},
     launch, marks,
+    motive::evicts_to_save,
     motive::{Motive, Terms},
     orders,
 };
@@ -174,7 +175,7 @@ impl<'a> Case<'_, 'a> {
             Motive::Saving | Motive::Shrink if pool.staying() < pool.bounds().0 => {
                 (Code::PoolAtMinimum, "the pool needs it to keep its size")
             }
-            Motive::Saving if !node.ready && spec.cause == Code::Underutilized && status.phase == Phase::Draining => {
+            Motive::Saving if !node.ready && evicts_to_save(spec.cause) && status.phase == Phase::Draining => {
                 (Code::NotReady, "it stopped being Ready, so its pods cannot be stopped")
             }
             Motive::Roll

@@ -75,6 +75,7 @@ impl<'a> Fleet<'a> {
             }
         }
         assign(&mut members, &mut pools, pace);
+        pools.iter_mut().for_each(|pool| pool.follow_schedule(draft));
         for member in &mut members {
             member.verdicts = readiness::judge(snapshot, member.node, draft);
             member.judge(member.pool.map(|pool| &pools[pool]), settings, draft);

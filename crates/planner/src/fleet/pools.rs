@@ -50,6 +50,8 @@ pub(crate) struct PoolView<'a> {
     inherited: Vec<(&'a Symbol, &'a Operation)>,
     /// Whether it is to take over from a pool that still has nodes. It needs one node to show that it works.
     pub is_successor: bool,
+    /// The spec's, with the bounds that its schedule gives it now.
+    pub sizing: model::Sizing,
     pub roll: Option<RollStatus>,
 }
 
@@ -130,6 +132,7 @@ pub(super) fn list<'a>(snapshot: &'a Snapshot, settings: &Settings, pace: Pace) 
             is_successor: valid()
                 .any(|(old, _)| old.controls.replaced_by.as_ref() == Some(&pool.name) && old.status.nodes > 0),
             roll: None,
+            sizing: spec.sizing,
         }
     });
     views.collect()

@@ -3,7 +3,7 @@
 use model::{Code, HeldSize, Reason, Sizing, Symbol, well_known};
 
 use super::PoolView;
-use crate::Pace;
+use crate::{Pace, draft::Draft};
 
 impl<'a> PoolView<'a> {
     /// Whether the size that decisions rest on is stored.
@@ -24,10 +24,20 @@ impl<'a> PoolView<'a> {
         self.hands_off.is_none() && (self.pool.meta.deleting || self.successor().is_some())
     }
 
+    pub(super) fn follow_schedule(&mut self, draft: &mut Draft) {
+        for entry in self.spec.size_schedule.iter().rev() {
+            let (holds, changes) = entry.at(draft.now);
+            draft.reached(changes);
+            if holds {
+                self.sizing = Sizing::Autoscaled { min: entry.min, max: entry.max };
+            }
+        }
+    }
+
     /// The fewest and the most nodes that it should have.
     pub fn bounds(&self) -> (u32, u32) {
         let held = self.held.as_ref().and_then(|held| held.nodes);
-        match self.spec.sizing {
+        match self.sizing {
             _ if self.is_retiring() => (0, 0),
             Sizing::Fixed => (held.unwrap_or(self.staying()), held.unwrap_or(self.staying())),
             Sizing::Autoscaled { min, max } => (held.unwrap_or(0).max(self.is_successor.into()).clamp(min, max), max),

@@ -63,7 +63,7 @@ pub(super) fn assess<'a>(
         member.pods.iter().filter_map(blockers::given_up_at).for_each(|time| _ = draft.reached(time));
     }
     let (resource, utilisation) = utilisation(fleet, member, now);
-    let saving = saving(fleet, member, pool, || staying.clone().next().is_none(), resource, utilisation);
+    let saving = saving(fleet, member, pool, staying.clone(), resource, utilisation);
     if !matches!(member.standing, Standing::NeverUsable(_)) && surplus(fleet, pool, pool.staying()).is_none() {
         saving.clone()?;
     }
@@ -81,11 +81,11 @@ pub(super) fn assess<'a>(
     obstacle.map_or(Ok(Candidate { host, pool: at, pods, utilisation, saving }), Err)
 }
 
-fn saving(
+fn saving<'p>(
     fleet: &Fleet<'_>,
     member: &Member<'_>,
     pool: &PoolView<'_>,
-    is_empty: impl Fn() -> bool,
+    pods: impl Iterator<Item = &'p Pod> + Clone,
     resource: &str,
     utilisation: f64,
 ) -> Result<Reason, Reason> {
@@ -107,10 +107,13 @@ fn saving(
         Err(Reason::new(Code::NeededForPods, "it may be the replacement of a node that has yet to be drained"))
     } else if member.standing == Standing::Unready {
         Ok(Reason::new(Code::Unready, "it is not Ready, and no pod needs it"))
-    } else if utilisation > threshold {
+    } else if utilisation > threshold && !settings.consolidation {
         Err(Reason::new(Code::Utilized, requested()))
-    } else if is_empty() {
+    } else if pods.clone().next().is_none() {
         Ok(Reason::new(Code::Empty, "no pod needs it"))
+    } else if utilisation > threshold {
+        let fits = || Ok(Reason::new(Code::Consolidated, format!("{}, but its pods fit elsewhere", requested())));
+        super::consolidation::objection(fleet, member, pods).map_or_else(fits, Err)
     } else {
         Ok(Reason::new(Code::Underutilized, format!("{}, and its pods fit elsewhere", requested())))
     }

@@ -1,6 +1,7 @@
 //! Which nodes to remove, and why the others stay.
 
 mod candidates;
+mod consolidation;
 mod strays;
 
 use std::collections::BTreeSet;
@@ -10,13 +11,13 @@ use model::{Code, OperationType, Reason};
 use scheduling::HostId;
 pub(crate) use strays::{timed_out_before, unmatched, was_ordered_by};
 
-use self::candidates::Candidate;
+use self::{candidates::Candidate, consolidation::Stranded};
 use crate::{
     Pace, blockers,
     disruption::{Disruptor, Intent},
     draft::Draft,
     fleet::{Fleet, Member, Standing, Totals},
-    motive::Motive,
+    motive::{Motive, evicts_to_save},
 };
 
 /// Returns the members that are unneeded: their timers run, and new pods avoid them.
@@ -74,7 +75,7 @@ pub(crate) fn plan(disruptor: &mut Disruptor<'_, '_>, seeks_savings: bool, draft
     let destinations: Vec<HostId> = others.chain(last_to_go).collect();
     disruptor.world.forget_hints();
 
-    let (mut floors, mut started) = (Floors::new(fleet, draft), Vec::new());
+    let (mut floors, mut started, mut stranded) = (Floors::new(fleet, draft), Vec::new(), Vec::new());
     for candidate in candidates {
         let (host, member, world) = (candidate.host, &fleet.members[candidate.host], &mut disruptor.world);
         let proof = floors.cause(fleet, &candidate).and_then(|cause| {
@@ -88,6 +89,14 @@ pub(crate) fn plan(disruptor: &mut Disruptor<'_, '_>, seeks_savings: bool, draft
         });
         let cause = match proof {
             Ok(cause) => cause,
+            Err(reason)
+                if fleet.settings.consolidation
+                    && candidate.saving.is_ok()
+                    && matches!(reason.code, Code::NoPlaceToMovePods | Code::ZoneSpread) =>
+            {
+                stranded.push(Stranded { candidate, reason, is_unneeded: false });
+                continue;
+            }
             Err(reason) => {
                 keep(draft, host, reason, false);
                 continue;
@@ -104,6 +113,12 @@ pub(crate) fn plan(disruptor: &mut Disruptor<'_, '_>, seeks_savings: bool, draft
             }
         }
     }
+    if !stranded.is_empty() {
+        consolidation::plan(disruptor, &mut floors, &mut stranded, draft);
+    }
+    for Stranded { candidate, reason, is_unneeded } in stranded {
+        keep(draft, candidate.host, reason, is_unneeded);
+    }
     // Should the operation not get stored, the node's timer is still there.
     unneeded.extend(started);
     unneeded
@@ -114,6 +129,7 @@ fn is_for_cost(cause: Code) -> bool {
 }
 
 /// What is left of each pool and of the cluster as removals are planned.
+#[derive(Clone)]
 struct Floors {
     /// By pool: the nodes that have arrived and stay, and the usable ones among them. No node is removed on the
     /// strength of one that is worse off.
@@ -198,7 +214,7 @@ fn delay(fleet: &Fleet<'_>, candidate: &Candidate<'_>, cause: Code, draft: &mut 
             .or_else(|| until(history.quiet_until, Code::RecentScaleUp, "nodes were added lately, so none is removed"))
             .or_else(|| {
                 until(
-                    history.flapping_until.filter(|_| cause == Code::Underutilized),
+                    history.flapping_until.filter(|_| evicts_to_save(cause)),
                     Code::Flapping,
                     "drains keep being undone, so none is started",
                 )

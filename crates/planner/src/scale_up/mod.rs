@@ -67,7 +67,8 @@ pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, draft: &mut Dra
 fn reclaim_draining_nodes(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>) -> Vec<HostId> {
     let for_cost = |host: &HostId| {
         fleet.members[*host].operation.is_some_and(|removal| {
-            removal.status.phase == Phase::Draining && matches!(removal.spec.cause, Code::Empty | Code::Underutilized)
+            removal.status.phase == Phase::Draining
+                && matches!(removal.spec.cause, Code::Empty | Code::Underutilized | Code::Consolidated)
         })
     };
     let draining: Vec<HostId> = (0..fleet.members.len()).filter(for_cost).collect();

@@ -25,7 +25,11 @@ impl World {
         }
         unwanted.into_iter().for_each(|pod| self.delete_pod(pod, None));
         let mut hosts = self.scheduler.hosts.clone();
-        hosts.retain(|host| by_host.contains_key(host) || self.scheduler.cluster.host(*host).admits(&filter));
+        // A node that would take no new pod keeps the one that it has, and counts only against `maxUnavailable`.
+        let admits = |host: HostId| self.scheduler.cluster.host(host).admits(&filter);
+        let is_down = |pods: &Vec<PodId>| !pods.iter().any(|&pod| self.is_available(&self.pods[pod]));
+        let barred = by_host.iter().filter(|(host, pods)| !admits(**host) && is_down(pods)).count() as u32;
+        hosts.retain(|host| admits(*host));
         let (surge, unavailable) = match strategy {
             Strategy::Rolling { max_surge, max_unavailable } => {
                 (max_surge.of(hosts.len() as u32), max_unavailable.of(hosts.len() as u32))
@@ -33,7 +37,8 @@ impl World {
             _ => (0, 0),
         };
         // The nodes whose pod is outdated and works, and how many nodes are in the middle of a change or without one that works.
-        let (mut next, mut changing, mut standing) = (Vec::new(), 0, Standing::default());
+        let (mut next, mut changing, mut standing) =
+            (Vec::new(), if surge > 0 { 0 } else { barred }, Standing::default());
         for &host in &hosts {
             let own = by_host.get(&host).map_or(&[][..], Vec::as_slice);
             let find = |is_current: bool| {
@@ -47,7 +52,8 @@ impl World {
             standing.updated += u32::from(new.is_some());
             standing.old += u32::from(old.is_some());
             standing.available += u32::from(new_works || old_works);
-            changing += u32::from(!new_works && (new.is_some() || !old_works));
+            let is_changing = if surge > 0 { new.is_some() && old.is_some() } else { new.is_some() || !old_works };
+            changing += u32::from(!new_works && is_changing);
             match (new, old) {
                 (None, None) if own.is_empty() => self.create_daemon(id, host),
                 (None, Some(old)) if old_works => next.push((host, old)),

@@ -23,16 +23,17 @@ impl World {
             _ if app.failures > batch.backoff_limit => {
                 Some((Rank::Problem, "job-failed", "it has failed: too many of its pods were cut short".into()))
             }
-            _ if deadline <= self.now => {
+            _ if deadline <= self.now && !app.spec.paused => {
                 Some((Rank::Problem, "job-failed", "it has failed: its activeDeadlineSeconds are over".into()))
             }
             _ if app.spec.paused => return self.shed_replicas(id, active),
             _ => {
-                let missing = batch.parallelism.min(left).saturating_sub(active);
+                let (missing, batch_size) = (batch.parallelism.min(left).saturating_sub(active), batch.parallelism);
                 if missing > 0 && deadline != Time::NEVER {
                     self.at(deadline, Event::Sync(id));
                 }
-                return self.add_replicas(id, missing);
+                let surplus = active.saturating_sub(batch_size);
+                return if surplus > 0 { self.shed_replicas(id, surplus) } else { self.add_replicas(id, missing) };
             }
         };
         end.into_iter().for_each(|(rank, code, message)| self.note(rank, code, &object, message));

@@ -34,6 +34,13 @@ impl World {
             (*down, *all) = (*down + u32::from(!node.ready), *all + 1);
         }
         let is_all_down = zones.values().all(|(down, all)| down == all);
+        for host in self.scheduler.hosts.clone().into_iter().filter(|_| is_all_down) {
+            let is_eviction = |taint: &mut Taint| taint.key == UNREACHABLE_TAINT && taint.effect == Effect::NoExecute;
+            if self.nodes[host].node.taints.extract_if(.., is_eviction).count() > 0 {
+                self.controllers.unreachable.waiting.push(host);
+                self.node_changed(host);
+            }
+        }
         for host in std::mem::take(&mut self.controllers.unreachable.waiting) {
             let (node, taint) = (&self.nodes[host], Taint::new(UNREACHABLE_TAINT, "", Effect::NoExecute));
             if !node.exists || node.node.ready || node.node.taints.iter().any(|known| known.is(&taint)) {

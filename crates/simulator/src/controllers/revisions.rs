@@ -58,6 +58,9 @@ impl World {
                 // Going back to a template renumbers its revision, so pods that still have it are up to date.
                 let same = rollout.history.extract_if(.., |(_, known)| same_template(known, &spec.template)).next();
                 spec.revision += 1;
+                if same.as_ref().is_some_and(|(old, _)| *old == rollout.settled) {
+                    rollout.settled = spec.revision;
+                }
                 for &pod in app.pods.iter().filter(|_| same.is_some()) {
                     let revision = &mut self.pods[pod].revision;
                     *revision =

@@ -41,8 +41,12 @@ impl World {
                 return;
             }
         }
-        for (_, &pod) in pods.iter().rev().filter(|(ordinal, _)| !wanted.contains(ordinal)) {
-            self.delete_pod(pod, None);
+        let surplus = pods.iter().filter(|(ordinal, _)| !wanted.contains(ordinal)).map(|(_, &pod)| pod);
+        let first_unready = surplus.clone().find(|&pod| !self.pods[pod].pod.ready);
+        for pod in surplus.rev() {
+            if !is_ordered || self.is_available(&self.pods[pod]) || first_unready.is_none_or(|first| first == pod) {
+                self.delete_pod(pod, None);
+            }
             if is_ordered {
                 return;
             }

@@ -73,6 +73,12 @@ impl Availability {
         Self { lowest: Some((u32::MAX, now)), dip: u32::MAX, ..Self::new(now) }
     }
 
+    /// When the workload is deleted.
+    pub fn end(&mut self, now: Time) {
+        self.add_up(now);
+        (self.available, self.lowest) = (0, self.lowest.filter(|(lowest, _)| *lowest == 0).or(Some((0, now))));
+    }
+
     fn add_up(&mut self, now: Time) {
         let elapsed = now.since(std::mem::replace(&mut self.since, now));
         if let Some(cause) = self.cause.filter(|_| !elapsed.is_zero()) {
@@ -182,6 +188,7 @@ impl World {
         let sets = app.children.iter().filter(|_| app.id.kind == Kind::Deployment);
         let mut verticals =
             self.controllers.vertical.values().filter(|vertical| vertical.spec.target.as_ref() == Some(&app.id));
+        let is_recorded = rollout.completed.is_none_or(|end| end > start || rollout.is_update);
         let outcome = WorkloadOutcome {
             workload: app.id.to_string(),
             serves: app.serves(),
@@ -195,13 +202,12 @@ impl World {
             overloaded_seconds: record.overloaded.as_secs(),
             causes: record.short.iter().map(|(cause, time)| (cause.spelt().0, time.as_secs())).collect(),
             longest_pending_seconds: record.longest_wait.max(longest_wait.unwrap_or_default()).as_secs(),
-            rollout: matches!(app.id.kind, Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet).then(|| {
-                RolloutOutcome {
+            rollout: (matches!(app.id.kind, Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet) && is_recorded)
+                .then(|| RolloutOutcome {
                     is_update: rollout.is_update,
                     seconds: rollout.completed.map(|end| end.since(rollout.began).as_secs()),
                     deadline_exceeded: rollout.is_overdue,
-                }
-            }),
+                }),
             revisions: sets
                 .map(|&set| Revision {
                     revision: self.apps[set].spec.revision,

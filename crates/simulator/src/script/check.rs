@@ -181,7 +181,26 @@ pub(crate) fn assumptions(description: &Description, scenario: &Scenario) -> Vec
         .flat_map(|known| known.workloads.values())
         .any(|workload| workload.template.runs_to_completion && workload.template.behaviour.run_time.is_none());
     let is_timed = scenario.workloads.iter().any(|given| given.value.1.run_time.is_some());
+    let exists = |id: &ObjectRef| all.clone().any(|known| known.workloads.contains_key(id));
+    let autoscalers = || all.clone().flat_map(|known| &known.horizontal);
+    let aimless = autoscalers()
+        .filter_map(|(key, own)| own.target.as_ref().filter(|id| !exists(id)).map(|id| format!("{key} scales {id}")));
+    let aimless = Vec::from_iter(aimless);
+    let is_read = |(workload, metric): &&(&ObjectRef, &Symbol)| {
+        ["cpu", "memory"].contains(&metric.as_str())
+            || autoscalers().any(|(_, own)| {
+                own.target.as_ref() == Some(*workload) && own.metrics.iter().any(|read| read.name == **metric)
+            })
+    };
+    let unread = Vec::from_iter(
+        loads.iter().filter(|load| !is_read(load)).map(|(workload, metric)| format!("{metric} of {workload}")),
+    );
     let assumed = [
+        (!aimless.is_empty(), format!("an HPA whose target the input lacks does nothing: {}", some_of(&aimless, 3))),
+        (
+            !unread.is_empty(),
+            format!("a load that no HPA reads has no effect; check its name: {}", some_of(&unread, 3)),
+        ),
         (!metrics.is_empty(), format!("HPA metrics without a load ask for no change: {}", some_of(&metrics, 3))),
         (
             !loads.is_empty() && description.observed.is_empty(),

@@ -83,6 +83,7 @@ impl World {
         spec.revision = spec.revision.max(1);
         // Nothing here plays another controller, so none is reported as running.
         spec.controller.rival = None;
+        let failures = spec.batch.failed;
         let app = self.apps.insert(App {
             id: id.clone(),
             spec,
@@ -97,7 +98,7 @@ impl World {
             refusal: None,
             sized_for: (0, 0),
             rollout: Rollout::new(self.now),
-            failures: 0,
+            failures,
             next_run: None,
             loads: Vec::new(),
             census: None,
@@ -122,6 +123,7 @@ impl World {
     /// With everything that it owns.
     pub fn remove_app(&mut self, id: AppId) {
         self.apps[id].children.clone().into_iter().for_each(|child| self.remove_app(child));
+        self.apps[id].availability.end(self.now);
         self.close_record(id);
         for pod in [self.apps[id].pods.clone(), self.apps[id].released.clone()].concat() {
             self.pods[pod].app = None;

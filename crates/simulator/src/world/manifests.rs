@@ -29,6 +29,7 @@ impl World {
         self.apps.keys().collect::<Vec<_>>().into_iter().for_each(|id| self.adopt_replica_sets(id));
         quotas.into_iter().for_each(|(key, hard)| self.set_quota(key, Some(hard)));
         horizontal.into_iter().for_each(|(key, spec)| self.set_horizontal(key, spec));
+        self.find_shared_targets();
         vertical.into_iter().for_each(|(key, spec)| self.set_vertical(key, spec));
     }
 
@@ -121,9 +122,20 @@ impl World {
             return;
         };
         let spec = &mut self.apps[known].spec;
-        if matches!(id.kind, Kind::Pod | Kind::Job) {
-            return;
+        match id.kind {
+            Kind::Pod => return,
+            // Nothing else of a Job can change.
+            Kind::Job => {
+                if spec.paused && !workload.paused {
+                    spec.created = self.now;
+                }
+                (spec.paused, spec.batch.parallelism) = (workload.paused, workload.batch.parallelism);
+                spec.controller.replicas = workload.controller.replicas;
+                return self.app_changed(known);
+            }
+            _ => {}
         }
+        let goes_on = workload.identity.partition < spec.identity.partition;
         if !workload.sets_replicas {
             workload.controller.replicas = spec.controller.replicas;
         }
@@ -131,6 +143,7 @@ impl World {
         let template = std::mem::replace(&mut workload.template, spec.template.clone());
         *spec = Workload { created: spec.created, revision: spec.revision, ..workload };
         self.apps[known].next_run = None;
+        self.apps[known].rollout.completed.take_if(|_| goes_on);
         self.set_template(known, template);
     }
 
@@ -221,7 +234,7 @@ impl World {
             Kind::ResourceQuota => {
                 self.controllers.quotas.contains(key).then(|| self.set_quota(key.clone(), None)).is_some()
             }
-            Kind::HorizontalPodAutoscaler => self.controllers.horizontal.remove(key).is_some(),
+            Kind::HorizontalPodAutoscaler => self.remove_horizontal(key),
             Kind::VerticalPodAutoscaler => self.remove_vertical(key),
             _ => {
                 self.journal.push(id.clone());

@@ -24,12 +24,10 @@ impl World {
         }
         let is_making_room =
             |victim: &PodId| !self.pods[*victim].is_active() && self.pods[*victim].pod.shape.priority < priority;
-        if self
-            .scheduler
-            .nominees
-            .get(&own_turn)
-            .is_some_and(|(_, host)| self.nodes[*host].pods.iter().any(is_making_room))
-        {
+        if self.scheduler.nominees.get(&own_turn).is_some_and(|(_, host)| {
+            self.scheduler.cluster.host(*host).admits(&pod.pod.shape.filter)
+                && self.nodes[*host].pods.iter().any(is_making_room)
+        }) {
             return true;
         }
         let (occupant, mut hosts) = (

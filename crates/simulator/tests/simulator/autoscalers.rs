@@ -92,3 +92,11 @@ fn a_vpa_recommends_or_evicts_and_fights_an_hpa_on_the_same_metric() {
     let fight = under(&[on_cpu(), vpa("Recreate")], "30h", steady);
     assert!(fight.of("web").replicas > 40 && !fight.times("vpa-evicts").is_empty());
 }
+
+#[test]
+fn two_hpas_on_one_workload_stop_each_other() {
+    let second = with(on_cpu(), json!({"metadata": {"name": "other"}}));
+    let outcome = under(&[on_cpu(), second], "10m", json!([load("1m", "cpu", "2")]));
+    assert_eq!(outcome.of("web").peak_replicas, 4);
+    assert!(outcome.said("hpa-blind").contains("another HPA"));
+}

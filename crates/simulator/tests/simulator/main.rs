@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod autoscalers;
+mod consolidation;
 mod dumps;
 mod nodes;
 mod scheduling;

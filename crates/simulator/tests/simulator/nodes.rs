@@ -71,3 +71,13 @@ fn a_condition_that_flips_closes_a_continuous_gate() {
     ];
     assert_eq!(run(&objects, json!({"events": events})).longest_pending_seconds, 420);
 }
+
+#[test]
+fn a_pool_follows_its_schedule_in_local_time() {
+    let entry =
+        |start: &str, size: Value| with(json!({"start": start, "duration": "4h", "timeZone": "Europe/Paris"}), size);
+    let schedule = [entry("08:00", json!({"minSize": 3})), entry("10:00", json!({"maxSize": 0}))];
+    let own = pool("a", json!({"autoscaling": true, "minSize": 1, "maxSize": 5, "sizeSchedule": schedule}));
+    let size = |hours: &str| run(std::slice::from_ref(&own), json!({"duration": hours})).last.pools[0].nodes;
+    assert_eq!(["6h55m", "7h5m", "10h55m", "11h10m", "13h5m"].map(size), [1, 3, 3, 0, 1]);
+}

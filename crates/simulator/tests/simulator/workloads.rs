@@ -130,3 +130,47 @@ fn an_unready_pod_is_evicted_as_the_budget_s_policy_says() {
         assert_eq!(run(&[roomy(), broken.clone(), guard], json!({"events": events})).drains[0].complete, drained);
     }
 }
+
+#[test]
+fn a_deleted_workload_has_nothing_available_and_a_warm_up_is_no_rollout() {
+    let objects = [pool("a", json!({"size": 1})), web(4, "100m", json!({}))];
+    let workload = "deployment/web";
+    let expect =
+        json!([{"minAvailable": {"workload": workload, "replicas": 2}}, {"rolloutCompletes": {"workload": workload}}]);
+    let events = json!([{"at": "1m", "delete": {"object": workload}}]);
+    let outcome = run(&objects, json!({"events": events, "expect": expect}));
+    let said = Vec::from_iter(outcome.expectations.iter().map(|judgement| (judgement.met, judgement.message.as_str())));
+    assert_eq!(said, [(false, "it has 0 at its lowest, at 1m"), (false, "there is none")]);
+}
+
+#[test]
+fn a_dead_node_holds_up_no_daemon_set() {
+    for limits in [json!({"maxSurge": 1, "maxUnavailable": 0}), json!({"maxUnavailable": 2})] {
+        let agent =
+            workload("DaemonSet", "agent", "100m", json!({"updateStrategy": {"rollingUpdate": limits}}), json!({}));
+        let events =
+            json!([{"at": "0s", "failNode": {"count": 1}}, {"at": "2m", "rollout": {"workload": "daemonset/agent"}}]);
+        let outcome = run(&[pool("a", json!({"size": 4})), agent], json!({"duration": "10m", "events": events}));
+        assert_eq!(outcome.times("rollout-complete").len(), 1, "{limits}");
+    }
+}
+
+#[test]
+fn a_suspended_job_has_no_deadline_and_a_dump_s_failures_count() {
+    let job = |spec: Value| {
+        object(
+            "batch/v1",
+            "Job",
+            "j",
+            with(json!({"template": template("j", "1", json!({"restartPolicy": "Never"}))}), spec),
+        )
+    };
+    let fails = |job: Value| {
+        !run(&[pool("a", json!({"size": 1})), job], json!({"duration": "1h", "warmUp": "0s"}))
+            .times("job-failed")
+            .is_empty()
+    };
+    assert!(fails(job(json!({"activeDeadlineSeconds": 60}))));
+    assert!(!fails(job(json!({"activeDeadlineSeconds": 60, "suspend": true}))));
+    assert!(fails(with(job(json!({"backoffLimit": 2})), json!({"status": {"failed": 3}}))));
+}

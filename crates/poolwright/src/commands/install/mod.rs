@@ -1,5 +1,6 @@
 //! `poolwright install` and `poolwright crds`. The manifests are the Helm chart's own templates.
 
+mod settings;
 mod template;
 
 use std::path::PathBuf;
@@ -106,15 +107,13 @@ fn values(arguments: &Arguments) -> Result<Value> {
         }
     }
     for setting in &arguments.set {
-        let (path, text) = setting.split_once('=').with_context(|| format!("write --set {setting}=VALUE"))?;
-        let is_text = path.split('.').fold(&values, |parent, key| &parent[key]).is_string();
-        let list = text
-            .strip_prefix('{')
-            .and_then(|rest| rest.strip_suffix('}'))
-            .map(|list| Value::from_iter(list.split(',')));
-        let value = list.or(text.parse().ok()).filter(|_| !is_text).unwrap_or(json!(text));
-        overlay(&mut values, path.rsplit('.').fold(value, |inner, key| json!({key: inner})), "")?;
+        for given in settings::parse(setting, &values)? {
+            overlay(&mut values, given, "")?;
+        }
     }
+    ensure!(values["logFormat"] == "text" || values["logFormat"] == "json", "logFormat must be text or json");
+    let name = values["image"]["repository"].as_str().and_then(|repository| repository.rsplit('/').next());
+    ensure!(name.is_none_or(|name| !name.contains(':')), "image.repository has a tag; give that as image.tag");
     Ok(values)
 }
 

@@ -165,7 +165,20 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut second =
         (!arguments.compare.is_empty()).then(|| source.gather(&arguments.compare, detailed)).transpose()?;
     second.iter_mut().for_each(|(inventory, _)| inventory.take_scenario_of(&first.0));
+    if let Some((_, notes)) = &mut second {
+        let lacking =
+            Vec::from_iter(first.1.read.keys().filter(|kind| **kind != "Scenario" && !notes.read.contains_key(*kind)));
+        if !lacking.is_empty() {
+            let kinds = model::some_of(&lacking, 6);
+            notes.warn(format!(
+                "the files of --compare have no {kinds}, unlike those of -f; only the Scenario is taken over"
+            ));
+        }
+    }
     let (outcome, notes) = arguments.simulate(first)?;
+    if arguments.junit.is_some() && outcome.expectations.is_empty() {
+        terminal::note("warning: there is no expectation, so --junit holds no test; add `expect` to a Scenario");
+    }
     let compared = second
         .map(|second| arguments.simulate(second).map_err(|error| error.context("under --compare")))
         .transpose()?;

@@ -127,7 +127,7 @@ fn verdict(page: &mut Page, outcome: &Outcome) {
     let pools = if pools.is_empty() { "none".into() } else { some_of(&pools, 6) };
     page.item("  - ", &format!("Nodes: {} at the peak; at the end {pools}", outcome.peak.nodes));
     let unpriced = if cost.unpriced_nodes > 0 {
-        format!(", without {} that have no price", counted(cost.unpriced_nodes, "node"))
+        format!(", leaving out {} without a price", counted(cost.unpriced_nodes, "node"))
     } else {
         String::new()
     };

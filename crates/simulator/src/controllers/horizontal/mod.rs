@@ -17,12 +17,29 @@ pub(crate) struct Horizontal {
     memory: Memory,
     /// What it last said keeps it from scaling.
     complaint: Option<String>,
+    /// Another HPA has the same target, which stops both.
+    is_shared: bool,
 }
 
 impl World {
     pub fn set_horizontal(&mut self, key: Key, spec: HorizontalAutoscaler) {
         let memory = self.controllers.horizontal.remove(&key).map(|known| known.memory).unwrap_or_default();
-        self.controllers.horizontal.insert(key, Horizontal { spec, target: None, memory, complaint: None });
+        self.controllers
+            .horizontal
+            .insert(key, Horizontal { spec, target: None, memory, complaint: None, is_shared: false });
+    }
+
+    /// Returns whether it was there.
+    pub fn remove_horizontal(&mut self, key: &Key) -> bool {
+        let was_there = self.controllers.horizontal.remove(key).is_some();
+        self.find_shared_targets();
+        was_there
+    }
+
+    pub fn find_shared_targets(&mut self) {
+        let mut counts = std::collections::BTreeMap::<_, u32>::new();
+        self.controllers.horizontal.values().for_each(|own| *counts.entry(own.spec.target.clone()).or_default() += 1);
+        self.controllers.horizontal.values_mut().for_each(|own| own.is_shared = counts[&own.spec.target] > 1);
     }
 
     pub(super) fn scalable(&self, target: Option<&ObjectRef>) -> Option<AppId> {
@@ -30,7 +47,7 @@ impl World {
     }
 
     pub(super) fn sync_horizontal(&mut self, key: &Key, autoscaler: &mut Horizontal) {
-        let Horizontal { spec, target, memory, complaint } = autoscaler;
+        let Horizontal { spec, target, memory, complaint, is_shared } = autoscaler;
         *target = target.filter(|&id| self.apps.contains_key(id)).or_else(|| self.scalable(spec.target.as_ref()));
         // A workload that somebody has scaled to zero is left alone.
         let Some(id) = target.filter(|&id| self.apps[id].replicas() > 0 || spec.min == 0) else { return };
@@ -40,7 +57,12 @@ impl World {
         let mut cause = None;
         let desired = if (spec.min..=spec.max).contains(&current) {
             self.take_census(id);
-            let proposal = match self.propose(id, &spec.metrics, current) {
+            let proposal = if *is_shared {
+                Err("another HPA has the same target".into())
+            } else {
+                self.propose(id, &spec.metrics, current)
+            };
+            let proposal = match proposal {
                 Ok(Some(proposal)) => proposal,
                 Ok(None) => return,
                 Err(why) if complaint.as_ref() == Some(&why) => return,

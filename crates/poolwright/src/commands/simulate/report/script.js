@@ -67,7 +67,7 @@ function chart(run, title, pick, stacked = false) {
   }
   const tick = [1, 5, 15, 60, 300, 600, 900, 1800, 3600, 10800, 21600, 43200].find((step) => end / step <= 6) ?? Math.ceil(end / 518400) * 86400;
   for (let time = 0; time <= end; time += tick) {
-    svg.append(make("text", { x: x(time), y: HEIGHT - 4, "text-anchor": "middle" }, duration(time)));
+    svg.append(make("text", { x: x(time), y: HEIGHT - 4, "text-anchor": x(time) > WIDTH - 24 ? "end" : "middle" }, duration(time)));
   }
   const events = new Set(run.outcome.timeline.filter((entry) => entry.rank === "scripted" && entry.seconds > 0).map((entry) => x(entry.seconds)));
   events.forEach((at) => svg.append(make("line", { class: "event", x1: at, x2: at, y1: TOP, y2: BOTTOM })));
