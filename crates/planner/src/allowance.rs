@@ -132,7 +132,8 @@ impl Allowance {
         // A node that has a share goes on with it, unless more hold one than there are, as a stuck repair allows.
         let is_full = |share: &Share| match (kind, self.uses[host]) {
             (Some(Use::Repair), Some(Use::Repair)) => share.operating >= share.limit,
-            (None, _) | (_, Some(Use::Repair)) | (Some(Use::Planned), Some(Use::Planned)) => false,
+            (Some(Use::Planned), Some(_)) => share.repairs + share.planned > share.limit,
+            (None, _) => false,
             (Some(kind), _) => share.is_full(kind),
         };
         let whose = match member.pool {

@@ -176,6 +176,20 @@ impl<'a> Budgets<'a> {
         self.refusal(pod, |tally| tally.allowed.saturating_sub(self.reserved.get(tally.key).copied().unwrap_or(0)))
     }
 
+    /// Why these pods cannot all be evicted if none of them comes back.
+    pub fn cannot_spare<'p>(&self, pods: impl Iterator<Item = &'p Pod>) -> Option<Reason> {
+        let mut counts = FxHashMap::<&Key, u32>::default();
+        let Tally { key, allowed, .. } = pods.filter_map(|pod| self.charged(pod).ok()?).find(|tally| {
+            let count = counts.entry(tally.key).or_default();
+            *count += 1;
+            *count > tally.allowed
+        })?;
+        let message = format!(
+            "the disruption budget {key} can spare {allowed} of its expendable pods, and no room is kept for them"
+        );
+        Some(Reason::new(Code::PdbBlocks, message))
+    }
+
     /// Sets aside the pod's share of its budget.
     pub fn reserve(&mut self, pod: &Pod) {
         if let Ok(Some(tally)) = self.charged(pod) {

@@ -149,7 +149,10 @@ impl<'a> Disruptor<'_, 'a> {
         let has_pods = fleet.members[host].pods.iter().any(moves) || self.world.promised[host];
         let (mut destinations, coming) =
             (if has_pods { self.destinations(intent.pool) } else { Vec::new() }, self.world.coming.len());
-        if intent.surge {
+        // No machine is bought for a pool that is full without this node.
+        let pool = &fleet.pools[intent.pool];
+        let others = pool.members.iter().filter(|&&other| other != host && fleet.members[other].is_settled());
+        if intent.surge && (others.count() as u32) < pool.bounds().1 {
             destinations.insert(0, self.world.add_node(fleet, intent.pool));
             self.world.forget_hints();
         }

@@ -76,6 +76,7 @@ pub(super) fn assess<'a>(
         |draft: &mut Draft| fleet.history.recent_failure(&member.machine?.id, Code::Underutilized, draft);
     let obstacle = blockers::of_node(fleet, budgets, member, Terms::SAVING, draft)
         .or_else(|| pods.iter().find_map(|pod| budgets.blocks(pod).or_else(|| budgets.is_last_ready(pod))))
+        .or_else(|| budgets.cannot_spare(pods.iter().copied().filter(|pod| fleet.is_expendable(pod))))
         .or_else(|| fleet.halt.clone())
         .or_else(|| failed_lately(draft));
     obstacle.map_or(Ok(Candidate { host, pool: at, pods, utilisation, saving }), Err)

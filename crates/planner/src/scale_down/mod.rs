@@ -106,7 +106,8 @@ pub(crate) fn plan(disruptor: &mut Disruptor<'_, '_>, seeks_savings: bool, draft
         floors.remove(member, candidate.pool);
         let (code, intent) = (cause.code, Intent::new(host, candidate.pool, OperationType::Remove, cause));
         match delay(fleet, &candidate, code, draft).or_else(|| disruptor.delay(&intent, draft)) {
-            Some(reason) => keep(draft, host, reason, is_for_cost(code)),
+            // A timer puts a node first in line. Were it lost there, two nodes would pass it back and forth.
+            Some(reason) => keep(draft, host, reason, is_for_cost(code) || member.node.unneeded_since().is_some()),
             None => {
                 started.extend(is_for_cost(code).then_some(host));
                 disruptor.start(intent, draft);

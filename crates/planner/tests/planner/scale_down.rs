@@ -302,3 +302,24 @@ fn a_budget_without_a_status_expects_every_replica_of_the_controller() {
     };
     assert_eq!((verdict(web(), scaled(2)), verdict(web(), scaled(3))), (None, Some(Code::PdbBlocks)));
 }
+
+#[test]
+fn a_drain_that_would_wait_for_an_expendable_pod_to_come_back_is_not_begun() {
+    let expendable = |name: &str| running(name, 0.1, "p-1").spec(json!({"priority": -20}));
+    let within =
+        |allowed: u32| verdict(expendable("web-1"), [expendable("web-2"), budget("web", 2 - allowed, allowed)]);
+    assert_eq!([1, 2].map(within), [Some(Code::PdbBlocks), None]);
+}
+
+#[test]
+fn consolidation_leaves_a_pod_with_a_volume_unless_it_is_told_otherwise() {
+    let keeps = |policy: Value| {
+        let on = settings(
+            json!({"consolidation": true, "scaleDownUtilizationThreshold": 0.1, "consolidationPolicy": policy}),
+        );
+        let mut scene = pair(web());
+        scene.add([on]).pod("web-1").claims.push("data".into());
+        scene.preview().kept.iter().any(|(node, reason)| node == "p-1" && reason.code == Code::HasVolumes)
+    };
+    assert_eq!([json!({}), json!({"movePodsWithVolumes": true})].map(keeps), [true, false]);
+}

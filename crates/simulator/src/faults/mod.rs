@@ -45,6 +45,13 @@ impl Trial {
         while self.world.now < self.checker.last_write.0 + QUIET && self.world.now < deadline {
             self.until(self.world.now + Duration::from_mins(5))?;
         }
+        for pod in self.link.snapshot().pods.values().filter(|pod| !pod.ready) {
+            self.link
+                .log(self.world.now, || format!("NOT READY {} on {:?}: {:?}", pod.key, pod.node, pod.shape.spreads));
+        }
+        self.link.log(self.world.now, || {
+            format!("{:?}", planner::plan(self.link.snapshot(), self.world.now, planner::Pace::Live).unplaceable)
+        });
         let quiet_since = self.checker.last_write.0;
         match self.checker.is_clean(&self.world, self.link.snapshot()) {
             // A leak is often why it does not settle.
@@ -115,5 +122,14 @@ fn no_fault_makes_the_operator_unsafe() {
         ["crash", "lost reply", "machine bought", "machine deleted", "reboot", "forced deletion", "Replace", "Remove"]
     {
         assert!(seeds.clone().count() < 200 || seen.get(what) > Some(&10), "{what}");
+    }
+}
+
+/// Rare cases: a roll in a pool above its maximum, two nodes that could each go, expendable pods under a budget, and a
+/// request for a node that holds a repair's share.
+#[test]
+fn the_rarest_cases_are_safe() {
+    for seed in [631, 1598, 1628, 1663, 2484, 2491, 2632] {
+        assert!(trial(seed, None).is_ok(), "seed {seed}");
     }
 }
