@@ -282,6 +282,51 @@ spec:
                 maximum: 10000
                 minimum: 0
                 type: integer
+              sizeSchedule:
+                description: Other bounds at certain times. The first entry that holds counts.
+                items:
+                  properties:
+                    days:
+                      description: "The days on which it begins. Default: every day."
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      type: array
+                    duration:
+                      description: How long it lasts. At most 168h.
+                      maxLength: 32
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                      type: string
+                    maxSize:
+                      description: At most the pool's, which is the default.
+                      format: int32
+                      minimum: 0
+                      type: integer
+                    minSize:
+                      description: "Default: the pool's, or this entry's maxSize if that is lower."
+                      format: int32
+                      minimum: 0
+                      type: integer
+                    start:
+                      description: The local time at which it begins, like "08:00".
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    timeZone:
+                      description: An IANA name, like Europe/Paris or UTC.
+                      type: string
+                  required:
+                  - start
+                  - duration
+                  - timeZone
+                  type: object
+                type: array
               startupTaints:
                 description: >-
                   Set once, when the node is created. It is not usable until something else
@@ -719,8 +764,19 @@ spec:
                 description: "Spread new nodes over pools that differ only in their zone. Default: false."
                 type: boolean
               consolidation:
-                description: "Replace nodes by cheaper ones. Default: false. This version does not act on it."
+                description: "Remove nodes whose pods fit elsewhere however full they are, and replace nodes by cheaper ones. Default: false."
                 type: boolean
+              consolidationPolicy:
+                description: What consolidation may move.
+                properties:
+                  minSavingPerEviction:
+                    description: "What each evicted pod must save, by the hour. Default: \"0.001\"."
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    type: string
+                  movePodsWithVolumes:
+                    description: "Also move pods that mount a PersistentVolumeClaim. Default: false."
+                    type: boolean
+                type: object
               currency:
                 description: "The currency of all prices, for display. Default: EUR."
                 type: string
