@@ -46,6 +46,14 @@ impl Cache {
         {
             self.snapshot.evicting.remove(&pod.key);
         }
+        if let Object::Pod(pod) = &object
+            && let Some(slot) = self.snapshot.reserving.get(&pod.key)
+            && (!pod.is_pending()
+                || pod.reservations.contains(slot)
+                || self.snapshot.pods.get(&pod.key).is_none_or(|known| known.uid != pod.uid))
+        {
+            self.snapshot.reserving.remove(&pod.key);
+        }
         self.snapshot.insert(id, object)
     }
 
@@ -60,6 +68,7 @@ impl Cache {
     pub fn forget(&mut self, id: &ObjectRef) -> bool {
         if id.kind == Kind::Pod {
             self.snapshot.evicting.remove(&id.key);
+            self.snapshot.reserving.remove(&id.key);
         }
         self.snapshot.remove(id)
     }

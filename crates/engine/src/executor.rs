@@ -54,7 +54,9 @@ impl Subject {
             Step::SetFinalizers { object, .. } => Subject::Resource(object.clone()),
             Step::WriteAutoscalerStatus { .. } => Subject::AutoscalerStatus,
             Step::Evict { pod, .. } | Step::DeletePod { pod, .. } => Subject::Pod(pod.clone()),
-            Step::ReleasePod { pod, .. } | Step::RestorePod { pod, .. } => Subject::PodMarks(pod.clone()),
+            Step::ReleasePod { pod, .. } | Step::RestorePod { pod, .. } | Step::SteerPod { pod, .. } => {
+                Subject::PodMarks(pod.clone())
+            }
             Step::ConfigureGroup { pool, .. } => Subject::GroupSpec(pool.clone()),
             Step::ResizeGroup { pool, .. } => Subject::GroupSize(pool.clone()),
             Step::DeleteMachine { operation, .. } | Step::RebootMachine { operation, .. } => {
@@ -201,6 +203,12 @@ impl Executor {
         (*time, *failures) = (now + first.saturating_mul(1 << (*failures).min(10)).min(LONGEST_RETRY), *failures + 1);
         match &action.step {
             Step::Evict { pod, .. } | Step::DeletePod { pod, .. } => drop(cache.snapshot.evicting.remove(pod)),
+            Step::SteerPod { pod, .. } => {
+                cache.snapshot.reserving.remove(pod);
+                if fault == ApiFault::Refused {
+                    cache.snapshot.reservation_refused = Some(now);
+                }
+            }
             Step::PatchNode(patch) if fault != ApiFault::Outdated => {
                 drop(cache.snapshot.unwritable.insert(patch.node.clone(), message.clone()))
             }
@@ -275,6 +283,7 @@ fn request(id: RequestId, step: &Step, snapshot: &mut Snapshot, groups: &mut Gro
             );
         }
         Step::Evict { pod, .. } | Step::DeletePod { pod, .. } => drop(snapshot.evicting.insert(pod.clone())),
+        Step::SteerPod { pod, slot, .. } => drop(snapshot.reserving.insert(pod.clone(), slot.clone())),
         _ => {}
     }
     Some(Output::Api(id, step.clone()))

@@ -67,7 +67,7 @@ pub struct Engine {
     /// The notices of the last plan that have been sent.
     announced: BTreeSet<Notice>,
     changed: bool,
-    /// A node has changed. Its gates must not wait for a batch of pods.
+    /// A node has changed. Its gates and its reservation must not wait for a batch of pods.
     urgent: bool,
     /// Whether a change to a pod on a node, or to its controller, is worth a plan of its own.
     is_busy: bool,
@@ -185,7 +185,10 @@ impl Engine {
         if changed {
             self.review.wanted = Time(0);
         }
-        self.urgent |= changed && is_of_node && !self.snapshot().rules.is_empty();
+        let is_steered = |launch: &Operation| launch.is_open() && !launch.spec.layout.is_empty();
+        self.urgent |= changed
+            && is_of_node
+            && (!self.snapshot().rules.is_empty() || self.snapshot().operations.values().any(is_steered));
     }
 
     /// While nothing is under way, such a change can only make a node more or less needed.

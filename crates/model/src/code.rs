@@ -27,7 +27,7 @@ codes! {
     PoolAtMaximum PoolNotAutoscaled PoolBackedOff NodeShapeUnknown ClusterLimit PriceUnknown
     // Why a machine is added or removed.
     PendingPods BelowMinimum BelowSize Empty Underutilized Consolidated Unready AboveMaximum AboveSize NodeLost
-    Replacement Outdated Expired Unhealthy Requested PoolReplaced
+    Headroom Replacement Outdated Expired Unhealthy Requested PoolReplaced
     // Why a node stays.
     NotInAPool NoMachine StateUnreadable Arriving Leaving NotReady PoolAtMinimum AtSize PoolScaleUpOnly
     ScaleDownDisabled ScaleDownDisabledAnnotation Utilized HasVolumes SavingTooSmall NeededForPods NoPlaceToMovePods ZoneSpread
@@ -50,7 +50,7 @@ codes! {
     DeletionDelayed MachineDeleting Done Superseded NeverJoined NeverUsable HelpedNoPod DrainStalled
     LateArrival NodeReplaced
     // Routine.
-    Reconciled Healthy UndeclaredTaint InactiveFields TakenOver
+    Steered Reconciled Healthy UndeclaredTaint InactiveFields TakenOver
 }
 
 impl fmt::Display for Code {

@@ -42,7 +42,7 @@ pub use make::Make;
 pub use money::Money;
 pub use node::{DrainMark, Node, NodeCheck, NodeCondition, NodeState, Request, TaintKey};
 pub use object::{Key, Kind, Meta, Object, ObjectRef};
-pub use operation::{Evidence, Observation, Operation, OperationSpec, OperationStatus, OperationType, Phase};
+pub use operation::{Evidence, Filling, Observation, Operation, OperationSpec, OperationStatus, OperationType, Phase};
 pub use pod::{
     AffinityTerm, Controller, DisruptionBudget, HostPort, IntOrPercent, NodeFilter, Owner, Pod, PodPhase, PodRole,
     PodShape, Preferences, Release, SafeToEvict, Shape, Spread, Unmodelled,
@@ -62,7 +62,7 @@ pub use resources::Resources;
 pub use rival::{AutoscalerSighting, Rival};
 pub use scenario::{Expectation, Happening, LoadCurve, MachineBehaviour, NodeChoice, Placed, Scenario};
 pub use schedule::{Activity, Cron, Freeze, Schedule, ScheduledSize, Window};
-pub use settings::{Autoscaler, Expander, Limits, Settings};
+pub use settings::{Autoscaler, Expander, Headroom, Limits, Settings};
 pub use snapshot::Snapshot;
 pub use status::{
     AutoscalerStatus, Birthmarks, Blocked, Condition, HeldSize, Learned, PoolStatus, RollStatus, Unmatched,

@@ -163,6 +163,12 @@ pub struct NodeState {
     /// Whether the node's cordon is Poolwright's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cordoned: bool,
+    /// Which machine of its launch's layout it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<Symbol>,
+    /// When its reservation ends, once it is usable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_until: Option<Time>,
 }
 
 impl NodeState {
@@ -188,7 +194,7 @@ mod tests {
 
     #[test]
     fn stored_state_of_version_1_opens_whole() {
-        let stored = r#"{"version":1,"fingerprint":"ab","arrived":true,"labels":["a/b"],"taints":[{"key":"k","effect":"NoSchedule"}],"unneededSince":"2026-07-30T12:00:00Z","removingSince":"2026-07-30T12:10:00.25Z","make":{"nodeType":"t","version":"1.34.3","rootVolumeType":"v","rootVolumeBytes":1,"placementGroup":""},"unhealthySince":"2026-07-30T12:00:00Z","rebootedAt":"2026-07-30T12:15:00Z","cordoned":true}"#;
+        let stored = r#"{"version":1,"fingerprint":"ab","arrived":true,"labels":["a/b"],"taints":[{"key":"k","effect":"NoSchedule"}],"unneededSince":"2026-07-30T12:00:00Z","removingSince":"2026-07-30T12:10:00.25Z","make":{"nodeType":"t","version":"1.34.3","rootVolumeType":"v","rootVolumeBytes":1,"placementGroup":""},"unhealthySince":"2026-07-30T12:00:00Z","rebootedAt":"2026-07-30T12:15:00Z","cordoned":true,"slot":"0a1b2c3d-4","reservedUntil":"2026-07-30T12:00:20Z"}"#;
         assert_eq!(serde_json::to_string(&NodeState::parse(stored).unwrap()).unwrap(), stored);
     }
 

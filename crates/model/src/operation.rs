@@ -53,6 +53,9 @@ pub struct OperationSpec {
     /// Up to ten of the pods that it makes room for, or evicts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<String>,
+    /// Launch: the pods that its machines are bought for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layout: Vec<Filling>,
     /// The node that it disrupts, unless the machine never had one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<Symbol>,
@@ -77,6 +80,14 @@ pub struct OperationSpec {
     /// Reboot: the node's boot ID before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boot_id: Option<Symbol>,
+}
+
+/// Machines that are each to hold the same pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Filling {
+    pub nodes: u32,
+    /// How many of each kind: a namespace, a controller, millicores and mebibytes.
+    pub pods: BTreeMap<Symbol, u32>,
 }
 
 /// One of a node's conditions or events.
@@ -146,6 +157,7 @@ impl Operation {
     pub const MAX_PODS: usize = 10;
     pub const MAX_WORKLOADS: usize = 250;
     pub const MAX_REPLACES: usize = 100;
+    pub const MAX_LAYOUT_BYTES: usize = 256 << 10;
 
     pub fn is_open(&self) -> bool {
         !matches!(self.status.phase, Phase::Succeeded | Phase::Failed | Phase::Cancelled)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     Disk, Interned, Key, Kind, Labels, NodeSelector, ObjectRef, Requirement, Resources, Selector, Symbol, Taint, Time,
-    Toleration,
+    Toleration, well_known::RESERVED_TAINT,
 };
 
 /// What a pod asks of a node by itself, whatever else runs there.
@@ -209,6 +209,8 @@ pub struct Pod {
     pub released: Option<Release>,
     /// A ReplicaSet gives up its cheapest pods first.
     pub deletion_cost: i32,
+    /// While it is pending: the slots whose reserved nodes it tolerates, oldest first. Its shape leaves those out.
+    pub reservations: Box<[Symbol]>,
 }
 
 /// The `poolwright.dev/released` annotation. It is written together with the removal of the pod's
@@ -243,6 +245,24 @@ impl Pod {
         };
         self.owner.as_ref().is_some_and(|owner| owner.kind == Some(Kind::ReplicaSet))
             && self.shape.anti_affinity.iter().any(is_own)
+    }
+
+    /// Whether it has been given the toleration of this reserved node.
+    pub fn is_expected_by(&self, taints: &[Taint]) -> bool {
+        taints.iter().any(|taint| taint.key == RESERVED_TAINT && self.reservations.contains(&taint.value))
+    }
+
+    /// It as a node that expects it sees it.
+    pub fn admitted_to_reserved(&self) -> Pod {
+        let (mut shape, mut filter) = ((*self.shape).clone(), (*self.shape.filter).clone());
+        filter.tolerations.push(Toleration {
+            key: Some(RESERVED_TAINT.into()),
+            value: None,
+            effect: None,
+            seconds: None,
+        });
+        shape.filter = Interned::new(filter);
+        Pod { shape: Shape::new(shape), ..self.clone() }
     }
 
     pub fn reference(&self) -> ObjectRef {

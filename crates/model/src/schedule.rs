@@ -34,6 +34,14 @@ pub struct Window {
 impl Window {
     pub const LONGEST: Duration = Duration::from_hours(7 * 24);
 
+    /// Whether it is open, and when that changes.
+    pub fn at(&self, now: Time) -> (bool, Time) {
+        match self.opening(now) {
+            Some(opens) if opens <= now => (true, opens + self.duration),
+            opens => (false, opens.unwrap_or(Time::NEVER)),
+        }
+    }
+
     /// The start of the opening that is under way, or else of the next.
     fn opening(&self, now: Time) -> Option<Time> {
         let today = Timestamp::from_millisecond(now.0).ok()?.to_zoned(self.zone.clone()).date();
@@ -52,16 +60,6 @@ pub struct ScheduledSize {
     pub window: Window,
     pub min: u32,
     pub max: u32,
-}
-
-impl ScheduledSize {
-    /// Whether it holds, and when that changes.
-    pub fn at(&self, now: Time) -> (bool, Time) {
-        match self.window.opening(now) {
-            Some(opens) if opens <= now => (true, opens + self.window.duration),
-            opens => (false, opens.unwrap_or(Time::NEVER)),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

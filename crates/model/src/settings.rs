@@ -2,7 +2,10 @@
 
 use std::{str::FromStr, time::Duration};
 
-use crate::{AutoscalerStatus, IntOrPercent, Meta, Money, Schedule, Symbol, catalogue::NodeType};
+use crate::{
+    AutoscalerStatus, IntOrPercent, Interned, Meta, Money, NodeFilter, Resources, Schedule, Symbol, Window,
+    catalogue::NodeType,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expander {
@@ -47,10 +50,26 @@ pub struct Limits {
     pub min_memory: Option<i64>,
 }
 
+/// Room to keep free. Its parts add up.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Headroom {
+    /// Its CPU and memory.
+    pub amount: Resources,
+    /// Of what the pods request.
+    pub percent: u32,
+    pub survives_zone_loss: bool,
+    /// The most CPU and memory that is kept together on one node.
+    pub pod_size: Resources,
+    pub filter: Interned<NodeFilter>,
+    pub during: Option<Window>,
+}
+
 /// The Autoscaler's spec, which describes each field, with its defaults filled in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub expanders: Vec<Expander>,
+    pub steering: bool,
+    pub headroom: Vec<Headroom>,
     pub balance_similar_node_groups: bool,
     pub expendable_pods_priority_cutoff: i32,
     pub new_pod_scale_up_delay: Duration,
@@ -88,6 +107,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             expanders: vec![Expander::Cheapest],
+            steering: true,
+            headroom: Vec::new(),
             balance_similar_node_groups: false,
             expendable_pods_priority_cutoff: -10,
             new_pod_scale_up_delay: Duration::ZERO,

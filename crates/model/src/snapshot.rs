@@ -32,6 +32,10 @@ pub struct Snapshot {
     pub groups: BTreeMap<Symbol, GroupView>,
     /// Pods whose eviction has been sent and that the cache does not yet show terminating.
     pub evicting: BTreeSet<Key>,
+    /// By pending pod: a reservation that has been sent and that the cache does not show yet.
+    pub reserving: BTreeMap<Key, Symbol>,
+    /// When the API server last refused one.
+    pub reservation_refused: Option<crate::Time>,
     pub autoscaler_sighting: Option<crate::AutoscalerSighting>,
     /// The NodePool CRD is being deleted, so the pools go without anybody having asked for their nodes to.
     pub uninstalling: bool,

@@ -24,6 +24,7 @@ pub const STATE_ANNOTATION: &str = "poolwright.dev/state";
 pub const UNNEEDED_TAINT: &str = "poolwright.dev/unneeded";
 pub const REMOVING_TAINT: &str = "poolwright.dev/removing";
 pub const OUTDATED_TAINT: &str = "poolwright.dev/outdated";
+pub const RESERVED_TAINT: &str = "poolwright.dev/reserved";
 pub const GATES_ANNOTATION: &str = "poolwright.dev/gates";
 pub const HOLD_ANNOTATION: &str = "poolwright.dev/hold-until";
 pub const REQUEST_ANNOTATION: &str = "poolwright.dev/request";

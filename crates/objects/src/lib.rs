@@ -11,6 +11,7 @@ pub mod import;
 mod input;
 mod inventory;
 pub mod kapsule;
+mod prices;
 mod problem;
 mod scenario;
 
@@ -19,3 +20,4 @@ pub use decode::identify;
 pub use input::{Document, InputError, Notes, read_bytes, read_paths, read_values, read_values_from};
 pub use inventory::Inventory;
 pub use kinds::selector::label_selector;
+pub use prices::read_prices;

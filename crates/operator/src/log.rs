@@ -60,6 +60,7 @@ pub fn describe(step: &Step) -> (&'static str, ObjectRef, String) {
         Step::DeletePod { pod: key, .. } => ("delete-pod", pod(key), format!("delete {key}")),
         Step::ReleasePod { pod: key, .. } => ("release-pod", pod(key), format!("start a replacement for {key}")),
         Step::RestorePod { pod: key, .. } => ("restore-pod", pod(key), format!("give {key} back to its ReplicaSet")),
+        Step::SteerPod { pod: key, slot, .. } => ("steer-pod", pod(key), format!("let {key} onto the node {slot}")),
         Step::ReadEvents { node: name, .. } => ("read-events", node(name), format!("read the events of node {name}")),
         Step::RebootMachine { pool: name, machine, .. } => {
             ("reboot-machine", pool(name), format!("reboot machine {machine}"))

@@ -96,6 +96,7 @@ impl Draft {
             from: None,
             to: None,
             pods: Vec::new(),
+            layout: Vec::new(),
             node: None,
             node_uid: None,
             machine: None,

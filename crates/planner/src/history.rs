@@ -103,9 +103,10 @@ impl<'a> RemovalHistory<'a> {
             evicts_to_save(removal.spec.cause)
                 && removal.status.phase == Phase::Succeeded
                 && is_recent(removal, now)
-                && launches
-                    .iter()
-                    .any(|launch| launch.spec.cause == Code::PendingPods && window.contains(&launch.spec.started))
+                && launches.iter().any(|launch| {
+                    matches!(launch.spec.cause, Code::PendingPods | Code::Headroom)
+                        && window.contains(&launch.spec.started)
+                })
         };
         let undone: Vec<Time> = removals.iter().filter(undone).map(|removal| removal.status.since).collect();
         let added = launches.iter().filter(|launch| !matches!(launch.status.phase, Phase::Failed | Phase::Cancelled));

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use model::{
-    Code, MachineState, Operation, OperationSpec, OperationType, Phase, Pod, PodRole, ProviderFault, Reason, Sizing,
-    Symbol, counted,
+    Code, MachineState, Operation, OperationSpec, OperationType, Phase, PodRole, ProviderFault, Reason, Sizing, Symbol,
+    counted,
 };
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     draft::Draft,
     fleet::{Fleet, PoolView, Standing},
     scale_down::{timed_out_before, was_ordered_by},
-    scale_up::Growth,
+    scale_up::{Growth, Order},
     world::World,
 };
 
@@ -21,7 +21,7 @@ pub(crate) const ORDER_DEADLINE: Duration = Duration::from_mins(2);
 const PODS_TOLD: usize = 50;
 
 pub(crate) fn advance(fleet: &Fleet<'_>, world: &World<'_>, growth: &Growth<'_>, draft: &mut Draft) {
-    for (pool, (nodes, pods)) in fleet.pools.iter().zip(&growth.orders) {
+    for (pool, wanted) in fleet.pools.iter().zip(&growth.orders) {
         let actions = draft.plan.actions.len();
         if fleet.pace == Pace::Live && pool.hands_off.is_none() {
             configure_group(pool, draft);
@@ -29,8 +29,8 @@ pub(crate) fn advance(fleet: &Fleet<'_>, world: &World<'_>, growth: &Growth<'_>,
         }
         // An order waits for a pool that is in flux, rather than going to a worse pool. The next plan repeats it.
         let ready = fleet.pace == Pace::Preview || (may_order(pool) && draft.plan.actions.len() == actions);
-        if *nodes > 0 && ready {
-            order(pool, *nodes, pods, draft);
+        if wanted.nodes > 0 && ready {
+            order(pool, wanted, draft);
         }
     }
     let open = fleet
@@ -62,10 +62,11 @@ fn configure_group(pool: &PoolView<'_>, draft: &mut Draft) {
     }
 }
 
-fn order(pool: &PoolView<'_>, nodes: u32, pods: &[&Pod], draft: &mut Draft) {
+fn order(pool: &PoolView<'_>, order: &Order<'_>, draft: &mut Draft) {
     let least = pool.bounds().0;
-    let replaces: Vec<_> = pool.owed.iter().take(nodes as usize).map(|&name| name.clone()).collect();
-    let reason = match (pods.len(), pool.sizing) {
+    let replaces: Vec<_> = pool.owed.iter().take(order.nodes as usize).map(|&name| name.clone()).collect();
+    let reason = match (order.pods.len(), pool.sizing) {
+        _ if order.is_for_headroom => Reason::new(Code::Headroom, "for headroom"),
         (0, _) if !replaces.is_empty() => {
             Reason::new(Code::Replacement, format!("to replace {}", counted(replaces.len(), "node")))
         }
@@ -75,23 +76,18 @@ fn order(pool: &PoolView<'_>, nodes: u32, pods: &[&Pod], draft: &mut Draft) {
         (0, _) => Reason::new(Code::BelowSize, format!("to reach its size of {least}")),
         (count, _) => Reason::new(Code::PendingPods, format!("for {}", counted(count, "pending pod"))),
     };
-    start(pool, nodes, reason, pods, replaces, draft);
+    start(pool, order, reason, replaces, draft);
 }
 
-pub(crate) fn start(
-    pool: &PoolView<'_>,
-    nodes: u32,
-    reason: Reason,
-    pods: &[&Pod],
-    replaces: Vec<Symbol>,
-    draft: &mut Draft,
-) {
+pub(crate) fn start(pool: &PoolView<'_>, order: &Order<'_>, reason: Reason, replaces: Vec<Symbol>, draft: &mut Draft) {
+    let (nodes, pods) = (order.nodes, &order.pods);
     let (from, to, most) = (pool.target, pool.target + nodes, pool.bounds().1);
     let sample = pods.iter().take(Operation::MAX_PODS).map(|pod| pod.key.to_string()).collect();
     let spec = OperationSpec {
         from: Some(from),
         to: Some(to),
         pods: sample,
+        layout: order.layout.clone(),
         replaces,
         ..draft.spec(OperationType::Launch, pool.pool, &reason)
     };

@@ -8,6 +8,7 @@ mod disruption;
 mod draft;
 mod drain;
 mod fleet;
+mod headroom;
 mod heal;
 mod history;
 mod launch;
@@ -19,10 +20,12 @@ mod readiness;
 mod release;
 mod rivals;
 mod roll;
+mod savings;
 mod scale_down;
 mod scale_up;
 mod singleton;
 mod status;
+mod steering;
 mod world;
 
 use std::time::Duration;
@@ -36,6 +39,7 @@ use scheduling::NewNode;
 use crate::{allowance::Allowance, budgets::Budgets, disruption::Disruptor, draft::Draft, fleet::Fleet, world::World};
 
 pub use release::release;
+pub use savings::{Obstacle, Savings, savings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
@@ -50,22 +54,22 @@ fn settings_of(snapshot: &Snapshot) -> Settings {
 }
 
 pub fn plan(snapshot: &Snapshot, now: Time, pace: Pace) -> Plan {
-    plan_with(snapshot, now, pace, true)
+    plan_with(snapshot, &settings_of(snapshot), now, pace, true)
 }
 
 /// A live plan that looks for no savings, which is most of a plan's work. Nodes that are unneeded keep their timers.
 pub fn follow_up(snapshot: &Snapshot, now: Time) -> Plan {
-    plan_with(snapshot, now, Pace::Live, false)
+    plan_with(snapshot, &settings_of(snapshot), now, Pace::Live, false)
 }
 
-fn plan_with(snapshot: &Snapshot, now: Time, pace: Pace, seeks_savings: bool) -> Plan {
-    let settings = settings_of(snapshot);
+fn plan_with(snapshot: &Snapshot, settings: &Settings, now: Time, pace: Pace, seeks_savings: bool) -> Plan {
     let mut draft = Draft::new(snapshot, now);
-    let fleet = Fleet::survey(snapshot, &settings, pace, &mut draft);
+    let fleet = Fleet::survey(snapshot, settings, pace, &mut draft);
+    let spare = headroom::spare_pods(&fleet, &mut draft);
     let mut world = World::new(&fleet);
 
     // Pending pods have the first claim on free room, then the pods of nodes that are already draining.
-    let growth = scale_up::plan(&fleet, &mut world, &mut draft);
+    let growth = scale_up::plan(&fleet, &mut world, &spare, &mut draft);
     launch::advance(&fleet, &world, &growth, &mut draft);
     let mut disruptor = Disruptor {
         fleet: &fleet,
@@ -83,6 +87,9 @@ fn plan_with(snapshot: &Snapshot, now: Time, pace: Pace, seeks_savings: bool) ->
     if pace == Pace::Live {
         roll::plan(&mut disruptor, &mut draft);
     }
+    if seeks_savings {
+        disruptor.world.keep_spare(&fleet, &spare);
+    }
     let unneeded = scale_down::plan(&mut disruptor, seeks_savings, &mut draft);
     orders::lowered_sizes(&mut disruptor, &mut draft);
     // In the end, a node that is removed is not also replaced.
@@ -90,7 +97,7 @@ fn plan_with(snapshot: &Snapshot, now: Time, pace: Pace, seeks_savings: bool) ->
         roll::plan(&mut disruptor, &mut draft);
     }
 
-    let gating = marks::reconcile(&fleet, &unneeded, &mut disruptor.allowance, &mut draft);
+    let gating = marks::reconcile(&fleet, &unneeded, &growth.steering, &mut disruptor.allowance, &mut draft);
     readiness::report(&fleet, &gating, &mut draft);
     if pace == Pace::Live {
         let is_draining =
@@ -99,6 +106,7 @@ fn plan_with(snapshot: &Snapshot, now: Time, pace: Pace, seeks_savings: bool) ->
     }
     status::report(&fleet, &mut draft);
     history::prune(snapshot, &mut draft);
+    growth.steering.steer_pods(&mut draft);
     draft.plan.review_every = (settings.scale_down_unneeded_time / 10).min(Duration::from_mins(1));
     draft.plan.is_busy =
         draft.is_waiting() || snapshot.pods.pending().len() > 0 || snapshot.operations.values().any(Operation::is_open);

@@ -30,6 +30,8 @@ pub struct Plan {
     pub placed_pods: usize,
     /// Pools that cannot reach their `size` or `minSize`.
     pub undersized: Vec<(Symbol, Reason)>,
+    /// Why some of the headroom cannot be had.
+    pub headroom_short: Option<Reason>,
     pub cost: Cost,
     pub gauges: Gauges,
 }
@@ -149,6 +151,13 @@ pub enum Step {
         pod: Key,
         uid: String,
         hash: Symbol,
+    },
+    /// Add the toleration of the node that is reserved for it.
+    SteerPod {
+        pod: Key,
+        uid: String,
+        slot: Symbol,
+        has_tolerations: bool,
     },
     WriteRuleStatus {
         rule: Symbol,

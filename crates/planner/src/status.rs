@@ -214,6 +214,10 @@ fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {
         draft.plan.notices.extend(fleet.pools.iter().map(|pool| pool.notice("ClusterUnhealthy", &event).warning()));
     }
     let Some(autoscaler) = &fleet.snapshot.autoscaler else { return };
+    if let Some(short) = &draft.plan.headroom_short {
+        let id = ObjectRef::cluster_scoped(Kind::Autoscaler, &model::Autoscaler::NAME.into());
+        draft.plan.notices.push(Notice::new(id, &autoscaler.meta.uid, "HeadroomShort", short).warning());
+    }
     let (totals, invalid, previous) = (fleet.totals(), invalid_settings(fleet.snapshot), &autoscaler.status.conditions);
     let valid = healthy("");
     let closed = [Activity::Roll, Activity::ScaleDown, Activity::Taint].into_iter().find_map(|activity| {

@@ -6,6 +6,7 @@ use scheduling::{Cluster, Host, HostId, Occupant};
 
 use crate::{
     fleet::{Fleet, Member, PoolView, Standing},
+    headroom::Spare,
     marks,
     scale_up::Room,
 };
@@ -45,7 +46,7 @@ pub(crate) struct Stuck<'a> {
 
 fn host(member: &Member<'_>, pool: Option<&PoolView<'_>>, fleet: &Fleet<'_>) -> Host {
     let mut host = Host::of(member.node, fleet.snapshot);
-    host.taints.retain(|taint| taint.key != well_known::REMOVING_TAINT);
+    host.taints.retain(|taint| taint.key != well_known::REMOVING_TAINT && taint.key != well_known::RESERVED_TAINT);
     for verdict in member.verdicts.iter().filter(|verdict| verdict.is_enforced()) {
         host.taints.retain(|taint| !taint.is(&verdict.spec.taint));
     }
@@ -152,6 +153,23 @@ impl<'a> World<'a> {
         usable
     }
 
+    /// Has the spare pods take the room that is left, and a little more than is bought for, so that nothing flaps.
+    pub fn keep_spare(&mut self, fleet: &Fleet<'a>, spare: &'a [Spare]) {
+        let usable = if spare.is_empty() { Vec::new() } else { self.usable(fleet) };
+        let mut spare = Vec::from_iter(spare);
+        spare.sort_by_key(|spare| std::cmp::Reverse((spare.pod.shape.requests.cpu, spare.pod.shape.requests.memory)));
+        for Spare { pod, count } in spare {
+            let (occupant, mut left) = (self.cluster.occupant(pod), count + count / 10);
+            for &host in &usable {
+                while left > 0 && self.cluster.probe(&occupant).fits(host) {
+                    self.cluster.place(&occupant, host);
+                    self.residents(host).push((pod, occupant.clone()));
+                    left -= 1;
+                }
+            }
+        }
+    }
+
     /// Moves the chosen pods off `source`, all or none.  It takes no pod from then on.
     ///
     /// The source stays a topology domain, as it does for the scheduler throughout a drain. With `keep_spread`, no
@@ -166,7 +184,12 @@ impl<'a> World<'a> {
         let mut moving: Vec<_> = self.residents(source).iter().filter(|(pod, _)| chosen(pod)).cloned().collect();
         let (cluster, closed) = (&mut self.cluster, &self.closed);
         moving.sort_by_key(|(pod, _)| {
-            std::cmp::Reverse((pod.shape.affinity.is_empty(), pod.shape.requests.cpu, pod.shape.requests.memory))
+            std::cmp::Reverse((
+                !Spare::is(pod),
+                pod.shape.affinity.is_empty(),
+                pod.shape.requests.cpu,
+                pod.shape.requests.memory,
+            ))
         });
         moving.iter().for_each(|(_, occupant)| cluster.unplace(occupant, source));
 
@@ -207,11 +230,9 @@ impl<'a> World<'a> {
         for Move { pod, host, before, after } in moves {
             self.cluster.unplace(&after, host);
             self.cluster.place(&before, source);
-            self.residents
-                .get_mut(host)
-                .into_iter()
-                .flatten()
-                .for_each(|pods| pods.retain(|(other, _)| other.key != pod.key));
+            if let Some(Some(pods)) = self.residents.get_mut(host) {
+                pods.iter().rposition(|(other, _)| std::ptr::eq(*other, pod)).map(|at| pods.remove(at));
+            }
             self.residents(source).push((pod, before));
         }
         self.closed[source] = false;
@@ -295,6 +316,7 @@ impl Stuck<'_> {
     pub fn reason(&self) -> model::Reason {
         let pod = &self.pod.key;
         match self.by_spread {
+            _ if Spare::is(self.pod) => model::Reason::new(model::Code::Headroom, "its room is part of the headroom"),
             true => {
                 model::Reason::new(model::Code::ZoneSpread, format!("moving {pod} would skew its spread over zones"))
             }

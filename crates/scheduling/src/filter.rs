@@ -58,7 +58,17 @@ impl Probe<'_> {
 
     #[inline]
     pub fn fits(&self, host: HostId) -> bool {
-        self.has_room(host) && self.check_neighbours(host).is_ok()
+        self.has_room(host) && self.check_neighbours(host, |_| true).is_ok()
+    }
+
+    /// Whether the rules that span several nodes allow it there, however full the node is.
+    pub fn suits_domains(&self, host: HostId) -> bool {
+        self.check_neighbours(host, |tally| self.cluster.topology.label(tally) != well_known::HOSTNAME).is_ok()
+    }
+
+    /// Whether a port, a disk or an anti-affinity keeps it off. No further pod can change that.
+    pub fn clashes(&self, host: HostId) -> bool {
+        self.check_ports(host).is_err() || self.check_disks(host).is_err() || self.repeller(host, |_| true).is_some()
     }
 
     /// Whether it fits, leaving spread and pod affinity aside.
@@ -88,7 +98,7 @@ impl Probe<'_> {
             .or_else(|| state.free.shortages(&self.shape.requests).next().map(|name| Misfit::Resource(name.into())))
             .or_else(|| self.check_volumes(id).err())
             .or_else(|| {
-                self.check_neighbours(id)
+                self.check_neighbours(id, |_| true)
                     .err()
                     .map(|(misfit, tally)| misfit(self.cluster.topology.label(tally).clone()))
             })
@@ -100,40 +110,48 @@ impl Probe<'_> {
         conflict.map_or(Ok(()), |port| Err(Misfit::HostPort(port.port)))
     }
 
-    fn check_volumes(&self, host: HostId) -> Result<(), Misfit> {
+    fn check_disks(&self, host: HostId) -> Result<(), Misfit> {
         let state = &self.cluster.hosts[host];
         for disk in &self.shape.disks {
             if state.disks.iter().any(|other| other.id == disk.id && !(other.shareable && disk.shareable)) {
                 return Err(Misfit::Disk(disk.id.clone()));
             }
         }
-        self.volumes.map_or(Ok(()), |needs| self.cluster.ledger.check(needs, host, &state.host))
+        Ok(())
     }
 
-    fn check_neighbours(&self, host: HostId) -> Result<(), Refusal> {
+    fn check_volumes(&self, host: HostId) -> Result<(), Misfit> {
+        self.check_disks(host)?;
+        self.volumes.map_or(Ok(()), |needs| self.cluster.ledger.check(needs, host, &self.cluster.hosts[host].host))
+    }
+
+    fn repeller(&self, host: HostId, applies: impl Fn(TallyId) -> bool) -> Option<TallyId> {
+        let mut repellers = self.rules.anti_affinity.iter().chain(self.repelled_by).copied();
+        repellers
+            .find(|&tally| self.cluster.topology.count_at(tally, host).is_some_and(|count| count > 0) && applies(tally))
+    }
+
+    fn check_neighbours(&self, host: HostId, applies: impl Fn(TallyId) -> bool) -> Result<(), Refusal> {
         let topology = &self.cluster.topology;
         for (rule, floor) in &self.floors {
             let allowed = match topology.count_at(rule.tally, host) {
                 Some(count) => (count + rule.own_weight).saturating_sub(*floor) <= rule.spread.max_skew,
                 None => !rule.spread.hard,
             };
-            if !allowed {
+            if !allowed && applies(rule.tally) {
                 return Err((Misfit::Spread, rule.tally));
             }
         }
         // The first of a set of pods that attract each other may go wherever the labels exist.
         let affinity = &self.rules.affinity;
         let first = self.rules.matches_own_affinity && affinity.iter().all(|&tally| topology.is_empty(tally));
-        if let Some(&tally) =
-            affinity.iter().find(|&&tally| !topology.count_at(tally, host).is_some_and(|count| first || count > 0))
+        if let Some(&tally) = affinity
+            .iter()
+            .find(|&&tally| !topology.count_at(tally, host).is_some_and(|count| first || count > 0) && applies(tally))
         {
             return Err((Misfit::Affinity, tally));
         }
-        let mut repellers = self.rules.anti_affinity.iter().chain(self.repelled_by);
-        match repellers.find(|&&tally| topology.count_at(tally, host).is_some_and(|count| count > 0)) {
-            Some(&tally) => Err((Misfit::AntiAffinity, tally)),
-            None => Ok(()),
-        }
+        self.repeller(host, applies).map_or(Ok(()), |tally| Err((Misfit::AntiAffinity, tally)))
     }
 }
 

@@ -46,11 +46,12 @@ pub fn judge<'a>(snapshot: &'a Snapshot, new_nodes: &[NewNode]) -> Vec<(&'a Pod,
     let mut judge = Judge { cluster, real_nodes: hosts.len(), nominees, new_nodes };
     let mut by_shape: FxHashMap<&Shape, Rc<Verdict>> = FxHashMap::default();
     let verdicts = snapshot.pods.pending().map(|pod| {
-        let verdict = if pod.gated || !pod.claims.is_empty() || pod.nominated_node.is_some() {
-            Rc::new(judge.verdict(pod))
-        } else {
-            by_shape.entry(&pod.shape).or_insert_with(|| Rc::new(judge.verdict(pod))).clone()
-        };
+        let verdict =
+            if pod.gated || !pod.claims.is_empty() || pod.nominated_node.is_some() || !pod.reservations.is_empty() {
+                Rc::new(judge.verdict(pod))
+            } else {
+                by_shape.entry(&pod.shape).or_insert_with(|| Rc::new(judge.verdict(pod))).clone()
+            };
         (pod, verdict)
     });
     verdicts.collect()
@@ -67,6 +68,13 @@ impl Judge<'_> {
         let occupant = cluster.occupant(pod);
         let probe = cluster.probe(&occupant);
         let mut misfits: Vec<Option<Misfit>> = (0..self.real_nodes).map(|host| probe.misfit(host)).collect();
+
+        for host in (0..self.real_nodes).filter(|_| !pod.reservations.is_empty()) {
+            if pod.is_expected_by(&cluster.host(host).taints) {
+                let expected = cluster.occupant(&pod.admitted_to_reserved());
+                misfits[host] = cluster.probe(&expected).misfit(host);
+            }
+        }
 
         // A node must do both with and without the pods of no lower priority that are nominated to it.
         let mut rivals: BTreeMap<HostId, Vec<&Occupant>> = BTreeMap::new();

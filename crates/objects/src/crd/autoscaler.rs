@@ -10,7 +10,8 @@ use serde::Deserialize;
 
 use super::{
     Amount, Span,
-    schedule::{FreezeSpec, WindowSpec, schedule},
+    headroom::HeadroomSpec,
+    schedule::{FreezeSpec, WindowSpec, each, schedule},
     spec_of, status_of,
 };
 use crate::problem::{Problem, ensure};
@@ -25,6 +26,10 @@ pub(crate) struct Spec {
         pattern = r"^( *(cheapest|least[-_]waste|most[-_]pods|least[-_]nodes|priority|price|random) *(,|$))+$"
     ))]
     expander: Option<String>,
+    /// With the cheapest expander, reserve each new node briefly for the pods that it was bought for. Default: true.
+    steering: Option<bool>,
+    /// Room to keep free for pods that are yet to come. The entries add up.
+    headroom: Option<Vec<HeadroomSpec>>,
     /// Spread new nodes over pools that differ only in their zone. Default: false.
     balance_similar_node_groups: Option<bool>,
     /// Pods of a lower priority neither add nor keep a node. Default: -10.
@@ -157,7 +162,7 @@ impl Spec {
             balance_similar_node_groups expendable_pods_priority_cutoff scale_down_disabled
             scale_down_utilization_threshold scale_down_gpu_utilization_threshold ignore_daemon_sets_utilization
             skip_nodes_with_local_storage skip_nodes_with_system_pods skip_nodes_with_custom_controller_pods
-            min_replica_count protect_singletons consolidation disruption_budget paused currency);
+            min_replica_count protect_singletons consolidation disruption_budget paused currency steering);
         copy!(|span| span.0;
             new_pod_scale_up_delay max_node_provision_time scale_up_backoff scale_down_delay_after_add
             scale_down_delay_after_failure scale_down_unneeded_time scale_down_unready_time drain_delay_after_taint
@@ -167,6 +172,7 @@ impl Spec {
                 chain.trim().trim_end_matches(',').split(',').map(expander).collect::<Result<_, _>>()?;
         }
         settings.schedule = schedule(self.maintenance_windows, self.freezes)?;
+        settings.headroom = each("headroom", self.headroom, HeadroomSpec::into_model)?;
         let policy = self.consolidation_policy.unwrap_or_default();
         settings.min_saving_per_eviction = policy.min_saving_per_eviction.unwrap_or(settings.min_saving_per_eviction);
         settings.moves_pods_with_volumes = policy.move_pods_with_volumes.unwrap_or_default();

@@ -65,6 +65,27 @@ pub(super) struct SizeSpec {
     max_size: Option<u32>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct PeriodSpec {
+    /// The days on which it begins. Default: every day.
+    days: Option<Vec<Day>>,
+    /// The local time at which it begins, like "08:00".
+    #[schemars(regex(pattern = "^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
+    start: String,
+    /// How long it lasts. At most 168h.
+    duration: Span,
+    /// An IANA name, like Europe/Paris or UTC.
+    time_zone: String,
+}
+
+impl PeriodSpec {
+    pub fn into_model(self) -> Result<Window, Problem> {
+        let Self { days, start, duration, time_zone } = self;
+        WindowSpec { days, start, duration, time_zone, applies_to: None }.into_model()
+    }
+}
+
 impl SizeSpec {
     fn into_model(self, sizing: Sizing) -> Result<ScheduledSize, Problem> {
         let Self { days, start, duration, time_zone, min_size, max_size } = self;
@@ -76,7 +97,7 @@ impl SizeSpec {
         ensure(min_size.or(max_size).is_some(), "", "give it a minSize or a maxSize")?;
         ensure(max <= most, "maxSize", "it is above the pool's maxSize; raise that")?;
         ensure(min <= max, "minSize", "it is above maxSize; lower it")?;
-        let window = WindowSpec { days, start, duration, time_zone, applies_to: None }.into_model()?;
+        let window = PeriodSpec { days, start, duration, time_zone }.into_model()?;
         Ok(ScheduledSize { window, min, max })
     }
 }
@@ -119,7 +140,7 @@ impl FreezeSpec {
     }
 }
 
-fn each<S, T>(
+pub(super) fn each<S, T>(
     field: &str,
     specs: Option<Vec<S>>,
     convert: impl Fn(S) -> Result<T, Problem>,

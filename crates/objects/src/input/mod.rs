@@ -2,6 +2,7 @@
 
 mod documents;
 mod notes;
+pub(crate) mod table;
 mod text;
 mod yaml;
 

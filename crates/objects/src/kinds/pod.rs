@@ -121,6 +121,7 @@ impl Pod {
                 .annotation("controller.kubernetes.io/pod-deletion-cost")
                 .and_then(|cost| cost.parse().ok())
                 .unwrap_or(0),
+            reservations: spec.reservations(),
             evict_daemon: metadata.autoscaler_annotation("enable-ds-eviction").map(|value| value == "true"),
             scale_up_delay: (metadata.autoscaler_annotation("pod-scale-up-delay"))
                 .and_then(|delay| model::parse_duration(delay).ok())

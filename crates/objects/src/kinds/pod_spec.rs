@@ -183,6 +183,11 @@ impl Toleration {
         }
     }
 
+    /// Each would make a shape of its own, and means nothing once its node is released.
+    fn is_reservation(&self) -> bool {
+        self.key == model::well_known::RESERVED_TAINT && matches!(self.operator, TolerationOperator::Equal)
+    }
+
     fn to_model(&self) -> Option<model::Toleration> {
         let value = match self.operator {
             TolerationOperator::Equal => Some(self.value.clone()),
@@ -273,6 +278,11 @@ impl Volume {
 }
 
 impl PodSpec {
+    pub fn reservations(&self) -> Box<[Symbol]> {
+        let own = self.tolerations.iter().filter(|own| self.node_name.is_empty() && own.is_reservation());
+        own.map(|own| own.value.clone()).collect()
+    }
+
     fn host_ports(&self) -> Vec<model::HostPort> {
         let running = self.init_containers.iter().filter(|container| container.is_sidecar()).chain(&self.containers);
         let ports = running.flat_map(|container| &container.ports).map(|port| model::HostPort {
@@ -294,7 +304,12 @@ impl PodSpec {
             filter: Interned::new(NodeFilter {
                 selector: Selector::matching(&self.node_selector),
                 affinity: self.affinity.node_affinity.required.as_ref().map(NodeSelector::to_model),
-                tolerations: self.tolerations.iter().filter_map(Toleration::to_model).collect(),
+                tolerations: self
+                    .tolerations
+                    .iter()
+                    .filter(|own| !own.is_reservation())
+                    .filter_map(Toleration::to_model)
+                    .collect(),
             }),
             host_ports: self.host_ports(),
             affinity: required(&self.affinity.pod_affinity),

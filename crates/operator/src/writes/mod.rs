@@ -81,6 +81,17 @@ async fn attempt(api: &Api, step: Step) -> Result<Reply, Failure> {
             mark_pod(api, pod, &uid, None, Some(json!(release).to_string())).await
         }
         Step::RestorePod { pod, uid, hash } => mark_pod(api, pod, &uid, Some(hash), None).await,
+        Step::SteerPod { pod, uid, slot, has_tolerations } => {
+            let toleration =
+                json!({"key": well_known::RESERVED_TAINT, "operator": "Equal", "value": slot, "effect": "NoSchedule"});
+            let addition = match has_tolerations {
+                true => json!({"op": "add", "path": "/spec/tolerations/-", "value": toleration}),
+                // Should it have some after all, the API server refuses to lose them.
+                false => json!({"op": "add", "path": "/spec/tolerations", "value": [toleration]}),
+            };
+            let patch = json!([{"op": "replace", "path": "/metadata/uid", "value": uid}, addition]);
+            api.send(Method::PATCH, &pod_path(pod), &patch).await.map(|_| Reply::Done)
+        }
         Step::ConfigureGroup { .. }
         | Step::ResizeGroup { .. }
         | Step::DeleteMachine { .. }

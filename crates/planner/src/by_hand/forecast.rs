@@ -88,7 +88,7 @@ pub fn forecast(snapshot: &Snapshot, nodes: &[Symbol], options: &Options, now: T
     let (mut world, budgets) = (World::new(&fleet), Budgets::new(snapshot));
     let hosts: Vec<usize> = nodes.iter().filter_map(|node| fleet.member_index.get(node).copied()).collect();
     hosts.iter().for_each(|&host| world.closed[host] = true);
-    scale_up::plan(&fleet, &mut world, &mut draft);
+    scale_up::plan(&fleet, &mut world, &[], &mut draft);
 
     let mut forecast = Forecast::default();
     for host in hosts {

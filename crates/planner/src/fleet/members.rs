@@ -86,6 +86,11 @@ impl<'a> Member<'a> {
         matches!(self.standing, Standing::Arriving(_))
     }
 
+    /// Whether it is kept for the pods that it was bought for.
+    pub fn is_reserved(&self) -> bool {
+        self.node.has_taint(well_known::RESERVED_TAINT)
+    }
+
     /// Whether it has arrived and nothing is being done to it, so that its pool can count on keeping it.
     pub fn is_settled(&self) -> bool {
         matches!(self.standing, Standing::Usable | Standing::Unready) && self.operation.is_none()

@@ -26,7 +26,7 @@ impl<'a> PoolView<'a> {
 
     pub(super) fn follow_schedule(&mut self, draft: &mut Draft) {
         for entry in self.spec.size_schedule.iter().rev() {
-            let (holds, changes) = entry.at(draft.now);
+            let (holds, changes) = entry.window.at(draft.now);
             draft.reached(changes);
             if holds {
                 self.sizing = Sizing::Autoscaled { min: entry.min, max: entry.max };

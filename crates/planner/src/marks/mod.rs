@@ -22,10 +22,11 @@ use crate::{
     heal,
     motive::Motive,
     rivals,
+    steering::{Claim, Steering, reserved_taint},
 };
 
-pub(crate) const OUR_TAINTS: [&str; 3] =
-    [well_known::REMOVING_TAINT, well_known::UNNEEDED_TAINT, well_known::OUTDATED_TAINT];
+pub(crate) const OUR_TAINTS: [&str; 4] =
+    [well_known::RESERVED_TAINT, well_known::REMOVING_TAINT, well_known::UNNEEDED_TAINT, well_known::OUTDATED_TAINT];
 
 pub(crate) fn removing_taint() -> Taint {
     Taint::new(well_known::REMOVING_TAINT, "", Effect::NoSchedule)
@@ -102,8 +103,9 @@ fn pace_eviction(fleet: &Fleet<'_>, host: HostId, allowance: &mut Allowance, dra
 fn is_at_rest(member: &Member<'_>, pool: &PoolView<'_>) -> bool {
     let (node, spec) = (member.node, pool.spec);
     let Some(state) = &node.state else { return false };
-    let timers = [state.unneeded_since, state.removing_since, state.unhealthy_since, state.rebooted_at];
-    timers == [None; 4]
+    let timers =
+        [state.unneeded_since, state.removing_since, state.unhealthy_since, state.rebooted_at, state.reserved_until];
+    timers == [None; 5]
         && state.arrived
         && !state.cordoned
         && member.standing == Standing::Usable
@@ -130,6 +132,7 @@ struct Marks {
 pub(crate) fn reconcile(
     fleet: &Fleet<'_>,
     unneeded: &BTreeSet<HostId>,
+    steering: &Steering,
     allowance: &mut Allowance,
     draft: &mut Draft,
 ) -> Gating {
@@ -147,7 +150,7 @@ pub(crate) fn reconcile(
             pool.is_some_and(|pool| is_at_rest(member, pool)) && !unneeded.contains(&host),
         );
         // A debug build takes the long way too, to check the short one.
-        if !has_gates && (!is_managed || (is_as_wanted && !cfg!(debug_assertions))) {
+        if !has_gates && !member.is_reserved() && (!is_managed || (is_as_wanted && !cfg!(debug_assertions))) {
             continue;
         }
         let actions = draft.plan.actions.len();
@@ -161,6 +164,9 @@ pub(crate) fn reconcile(
         if let Some(pool) = pool.filter(|_| is_managed) {
             marks.follow_pool(fleet, host, pool, allowance, draft);
             rivals::take_over_taints(fleet, member, &mut marks.taints, draft);
+        }
+        if fleet.pace == Pace::Live {
+            marks.follow_claim(steering.claims.get(&host).filter(|_| is_managed));
         }
         if is_managed && fleet.pace == Pace::Live {
             // Until the provider has spoken, a machine that is being deleted looks like any other.
@@ -234,6 +240,15 @@ impl Marks {
             true => set_taint(&mut self.taints, taint),
             false => self.taints.retain(|known| known.key != taint.key),
         }
+    }
+
+    fn follow_claim(&mut self, claim: Option<&Claim>) {
+        self.state.slot = claim.map(|claim| claim.slot.clone()).or(self.state.slot.take());
+        self.state.reserved_until = claim.and_then(|claim| claim.until);
+        self.switch(
+            &reserved_taint(claim.map_or("", |claim| &claim.slot)),
+            claim.is_some_and(|claim| claim.is_reserved),
+        );
     }
 
     /// The marks of repairs, rolls and requests.

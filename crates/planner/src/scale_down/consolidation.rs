@@ -15,7 +15,7 @@ use crate::{
     draft::Draft,
     fleet::{Fleet, Member, Standing},
     launch,
-    scale_up::Room,
+    scale_up::{Order, Room},
 };
 
 /// The most nodes that one node replaces, and how many are considered for that.
@@ -261,7 +261,7 @@ impl<'a> Search<'_, '_, 'a> {
         }
         for (pool, (nodes, old)) in orders {
             let reason = Reason::new(Code::Consolidated, format!("to take the place of {}", some_of(&old, 3)));
-            launch::start(&fleet.pools[pool], nodes, reason, &[], Vec::new(), draft);
+            launch::start(&fleet.pools[pool], &Order { nodes, ..Order::default() }, reason, Vec::new(), draft);
         }
     }
 }

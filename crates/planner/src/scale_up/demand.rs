@@ -14,6 +14,8 @@ pub(super) struct Batch<'a> {
     pub pods: Vec<&'a Pod>,
     /// The first so many of `pods` have a place.
     pub placed: usize,
+    /// How many are kept for the slots that await them.
+    pub withheld: usize,
     pub oldest: Time,
     /// By pool: whether one would fit on its empty node, leaving spread and pod affinity aside.
     pub hostable: Vec<bool>,
@@ -24,12 +26,31 @@ pub(super) struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
+    pub fn new(pod: &'a Pod, count: usize, cluster: &mut Cluster<'a>) -> Self {
+        let (placed, withheld, hostable, value, cursor) = Default::default();
+        Self {
+            occupant: cluster.occupant(pod),
+            pods: vec![pod; count],
+            placed,
+            withheld,
+            oldest: pod.created,
+            hostable,
+            value,
+            cursor,
+        }
+    }
+
     pub fn shape(&self) -> &'a Shape {
         &self.pods[0].shape
     }
 
     pub fn left(&self) -> usize {
-        self.pods.len() - self.placed
+        self.pods.len() - self.placed - self.withheld
+    }
+
+    /// Whether another pod's place can open a place for it.
+    pub fn follows_others(&self) -> bool {
+        !(self.shape().affinity.is_empty() && self.shape().spreads.is_empty())
     }
 
     pub fn spreads_over_zones(&self) -> bool {
@@ -70,16 +91,7 @@ pub(super) fn gather<'a>(fleet: &Fleet<'a>, cluster: &mut Cluster<'a>, draft: &m
         let at =
             if pod.claims.is_empty() { *batch_of.entry(&pod.shape).or_insert(batches.len()) } else { batches.len() };
         if at == batches.len() {
-            let occupant = cluster.occupant(pod);
-            batches.push(Batch {
-                occupant,
-                pods: Vec::new(),
-                placed: 0,
-                oldest: pod.created,
-                hostable: Vec::new(),
-                value: 0.0,
-                cursor: 0,
-            });
+            batches.push(Batch::new(pod, 0, cluster));
         }
         batches[at].pods.push(pod);
         batches[at].oldest = batches[at].oldest.min(pod.created);

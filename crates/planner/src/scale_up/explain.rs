@@ -58,7 +58,7 @@ fn nearness(code: Code) -> u8 {
 }
 
 /// The code is the nearest miss's, and the message has every pool's reason.
-fn by_pool(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>, batch: usize) -> Reason {
+pub(super) fn by_pool(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>, batch: usize) -> Reason {
     let mut reasons: Vec<(Reason, Vec<&str>)> = Vec::new();
     let frozen = fleet.snapshot.pools.values().filter(|pool| pool.spec.is_err());
     let frozen = frozen.map(|pool| (&pool.name, Reason::new(Code::InvalidSpec, "its spec is invalid")));

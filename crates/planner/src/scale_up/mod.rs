@@ -1,66 +1,187 @@
-//! Which machines to buy: for pools below their size, and for pods that have no room.
+//! Which machines to buy: for pools below their size, for pods that have no room, and for headroom.
 
 mod demand;
 mod expander;
 mod explain;
+mod joint;
 mod packer;
 mod room;
+mod slots;
+mod solver;
 
-use model::{Code, Phase, Pod, Resources};
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use model::{Code, Expander, Filling, Money, Phase, Pod, Reason, Resources};
 use scheduling::HostId;
 
-use self::packer::{Packer, Rules};
-pub(crate) use self::room::Room;
-use crate::{draft::Draft, fleet::Fleet, world::World};
+use self::{
+    demand::Batch,
+    packer::{Packer, Rules, Share},
+};
+pub(crate) use self::{
+    room::Room,
+    slots::{Slot, reservation},
+};
+use crate::{draft::Draft, fleet::Fleet, headroom::Spare, steering::Steering, world::World};
 
 /// Repacking nearly always settles in two or three rounds. Now and then it alternates between two packings, so the
 /// later rounds keep what they buy.
 const MAX_ROUNDS: usize = 12;
+/// Beyond this product of nodes, pools and batches, buying node by node is not tried beside a packing that is whole.
+const GREEDY_WORK: usize = 200_000;
 
-pub(crate) struct Growth<'a> {
-    /// By pool: how many machines to order, and the pods that they are for.
-    pub orders: Vec<(u32, Vec<&'a Pod>)>,
-    /// Draining nodes that pending pods need after all.
-    pub needed_again: Vec<HostId>,
+#[derive(Default)]
+pub(crate) struct Order<'a> {
+    pub nodes: u32,
+    /// The pods that they are for.
+    pub pods: Vec<&'a Pod>,
+    pub layout: Vec<Filling>,
+    pub is_for_headroom: bool,
 }
 
-pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, draft: &mut Draft) -> Growth<'a> {
+pub(crate) struct Growth<'a> {
+    /// By pool.
+    pub orders: Vec<Order<'a>>,
+    /// Draining nodes that pending pods need after all.
+    pub needed_again: Vec<HostId>,
+    pub steering: Steering,
+}
+
+pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, spare: &'a [Spare], draft: &mut Draft) -> Growth<'a> {
     let demand = demand::gather(fleet, &mut world.cluster, draft);
     // In a full cluster few nodes have room for even the smallest pod.
-    let requests = || demand.batches.iter().chain(&demand.expendable).map(|batch| &batch.shape().requests);
-    let least = |of: fn(&Resources) -> i64| requests().map(of).min().unwrap_or(i64::MAX);
+    let pending = || demand.batches.iter().chain(&demand.expendable).map(|batch| batch.shape());
+    let least = |of: fn(&Resources) -> i64| {
+        let shapes = pending().chain(spare.iter().map(|spare| &spare.pod.shape));
+        shapes.map(|shape| of(&shape.requests)).min().unwrap_or(i64::MAX)
+    };
     let smallest =
         Resources { cpu: least(|own| own.cpu), memory: least(|own| own.memory), pods: 1, ..Resources::default() };
     let usable = world.usable_with(fleet, &smallest);
     let running = if demand.expendable.is_empty() { Vec::new() } else { world.expendables().collect() };
     let mut packer = Packer::new(fleet, &mut world.cluster, demand.batches, usable);
 
-    // The scheduler will bind whatever fits on a usable node, whatever we would prefer.
-    packer.absorb(None);
-    packer.add_coming_nodes();
+    let slots = slots::survey(fleet);
+    let slot_hosts = follow_earlier_orders(fleet, &mut packer, &slots);
     let needed_again = reclaim_draining_nodes(fleet, &mut packer);
+    buy_cheapest(fleet, &mut packer);
 
-    // The next plan will pack the same pods onto the machines ordered here, starting afresh. Unless that packing
-    // works too, it would buy more. So repack in its way until nothing changes.
-    let start = packer.mark();
-    for round in 0..MAX_ROUNDS {
-        packer.restart_from(start);
-        let bought = buy(fleet, &mut packer, round == 0);
-        let returned = round < MAX_ROUNDS / 2 && packer.return_empty_nodes();
-        if !bought && !returned {
-            break;
-        }
-    }
-
-    let orders = packer.orders();
-    (world.coming, world.added) = (packer.coming().collect(), packer.room.added.clone());
+    let keeps_layouts = fleet.settings.expanders.contains(&Expander::Cheapest);
+    let layouts = slots::layouts(&packer, fleet.pools.len());
+    let mut orders = Vec::from_iter(packer.orders().into_iter().zip(layouts).map(|((nodes, pods), layout)| Order {
+        nodes,
+        pods,
+        layout: if keeps_layouts { layout } else { Vec::new() },
+        is_for_headroom: false,
+    }));
+    let tenants = if slots.is_empty() { Vec::new() } else { slots::tenants(fleet, &packer, &slots, &slot_hosts) };
+    let steering = Steering::plan(fleet, &slots, &tenants, draft);
     for host in packer.hosts_used().filter(|&host| host < fleet.members.len()) {
         world.promised[host] = true;
     }
     explain::unplaced(fleet, &mut packer, draft);
     draft.plan.placed_pods = packer.batches.iter().map(|batch| batch.placed).sum();
     packer.try_expendable(demand.expendable, &running, draft);
-    Growth { orders, needed_again }
+    if !spare.is_empty() {
+        buy_headroom(fleet, &mut packer, spare, draft);
+        for (order, &nodes) in orders.iter_mut().zip(&packer.room.added) {
+            (order.is_for_headroom, order.nodes) = (order.nodes == 0, nodes);
+        }
+    }
+    (world.coming, world.added) = (packer.coming().collect(), packer.room.added.clone());
+    Growth { orders, needed_again, steering }
+}
+
+/// Places pods on the nodes that are there, and in the slots that await them. Returns the host of each slot.
+fn follow_earlier_orders<'a>(fleet: &Fleet<'a>, packer: &mut Packer<'_, 'a>, slots: &[Slot<'_>]) -> Vec<HostId> {
+    let shares = slots::shares(fleet, slots, &mut packer.batches);
+    let members = slots::members(slots);
+    let reserved = Vec::from_iter(packer.usable.extract_if(.., |host| members.contains(host)));
+    // The scheduler will bind whatever fits on a usable node, whatever we would prefer.
+    packer.absorb(None);
+    packer.usable.extend(reserved);
+    packer.add_coming_nodes();
+
+    let mut awaited = vec![Vec::new(); fleet.pools.len()];
+    packer.coming().filter(|(host, _)| *host >= fleet.members.len()).for_each(|(host, pool)| awaited[pool].push(host));
+    let mut awaited = Vec::from_iter(awaited.into_iter().map(Vec::into_iter));
+    // There are no more slots without a node than machines that are expected.
+    let hosts = Vec::from_iter(slots.iter().map_while(|slot| slot.member.or_else(|| awaited[slot.pool].next())));
+    packer.batches.iter_mut().for_each(|batch| batch.withheld = 0);
+    packer.follow(&Vec::from_iter(
+        shares.iter().filter_map(|share| Some(Share { host: *hosts.get(share.host)?, ..*share })),
+    ));
+    hosts
+}
+
+/// Lower is better: the pods left without a node, from the highest priority down, and then the cost.
+fn outcome(fleet: &Fleet<'_>, packer: &Packer<'_, '_>) -> (Vec<usize>, Money) {
+    let mut left = BTreeMap::<_, usize>::new();
+    packer.batches.iter().for_each(|batch| *left.entry(Reverse(batch.shape().priority)).or_default() += batch.left());
+    let cost = packer.new_nodes().filter_map(|(_, pool)| fleet.pools[pool].template.price).sum();
+    (left.into_values().collect(), cost)
+}
+
+/// The joint packing if it is better than buying node by node.
+fn buy_cheapest(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>) {
+    let start = packer.mark();
+    packer.restart_from(start);
+    packer.absorb(Some(Rules { retry: false, balanced: true }));
+    let Some(packing) = joint::solve(fleet, packer) else { return buy_greedily(fleet, packer, start) };
+    let absorbed = packer.log[start..].to_vec();
+    let clear = |packer: &mut Packer<'_, '_>| {
+        packer.restart_from(start);
+        packer.return_empty_nodes();
+    };
+    let carry_out = |packer: &mut Packer<'_, '_>| {
+        clear(packer);
+        absorbed.iter().for_each(|&(batch, host)| packer.place(batch, host));
+        packing.carry_out(packer);
+        buy(fleet, packer, false);
+        packer.return_empty_nodes();
+    };
+    carry_out(packer);
+    let is_whole = packer.batches.iter().all(|batch| batch.left() == 0 || !batch.hostable.contains(&true));
+    if is_whole && packing.len() * fleet.pools.len() * packer.batches.len() > GREEDY_WORK {
+        return;
+    }
+    let joint = outcome(fleet, packer);
+    clear(packer);
+    buy_greedily(fleet, packer, start);
+    if joint < outcome(fleet, packer) {
+        carry_out(packer);
+    }
+}
+
+/// Without a layout, the next plan will pack the same pods onto the machines ordered here, starting afresh. Unless that
+/// packing works too, it would buy more. So this repacks in its way until nothing changes.
+fn buy_greedily(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>, start: usize) {
+    for round in 0..MAX_ROUNDS {
+        packer.restart_from(start);
+        let bought = buy(fleet, packer, round == 0);
+        let returned = round < MAX_ROUNDS / 2 && packer.return_empty_nodes();
+        if !bought && !returned {
+            break;
+        }
+    }
+}
+
+/// The spare pods hold no room afterwards, so that they stand in the way of no repair or roll.
+fn buy_headroom<'a>(fleet: &Fleet<'a>, packer: &mut Packer<'_, 'a>, spare: &'a [Spare], draft: &mut Draft) {
+    let batches = spare.iter().map(|spare| Batch::new(&spare.pod, spare.count, packer.cluster)).collect();
+    packer.go_on_with(batches);
+    buy_greedily(fleet, packer, 0);
+    // The stand-in for a pod that no pool of a zone can host says nothing.
+    let is_short = |batch: &Batch<'_>| {
+        batch.left() > 0 && (batch.hostable.contains(&true) || !Spare::is_for_a_zone(batch.pods[0]))
+    };
+    if let Some(at) = packer.batches.iter().position(is_short) {
+        let why = explain::by_pool(fleet, packer, at);
+
+        draft.plan.headroom_short =
+            Some(Reason::new(why.code, format!("some of the headroom cannot be had; {}", why.message)));
+    }
+    packer.undo_to(0);
 }
 
 /// Keeping a node that is being drained to save money beats buying another.

@@ -20,7 +20,7 @@ pub(super) struct Rules {
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
     Ordered,
-    /// It replaces a node or brings the pool up to its size, whether or not a pod needs it.
+    /// It is bought whether or not these pods need it, as when it replaces a node or brings the pool up to its size.
     Floor,
     Bought,
 }
@@ -30,6 +30,14 @@ struct Coming {
     host: HostId,
     pool: usize,
     origin: Origin,
+}
+
+/// So many pods of a batch on a host.
+#[derive(Clone, Copy)]
+pub(super) struct Share {
+    pub batch: usize,
+    pub host: HostId,
+    pub pods: usize,
 }
 
 /// What some new nodes of one pool would take.
@@ -52,14 +60,14 @@ struct Supply {
 
 pub(super) struct Packer<'f, 'a> {
     fleet: &'f Fleet<'a>,
-    cluster: &'f mut Cluster<'a>,
+    pub cluster: &'f mut Cluster<'a>,
     pub batches: Vec<Batch<'a>>,
     pub usable: Vec<HostId>,
     coming: Vec<Coming>,
     pub room: Room<'f, 'a>,
     supplies: Vec<Supply>,
     /// Every placement, in order: the batch and the host.
-    log: Vec<(usize, HostId)>,
+    pub log: Vec<(usize, HostId)>,
 }
 
 /// The largest fraction of `room` that `requests` takes of any one resource.
@@ -112,7 +120,7 @@ impl<'f, 'a> Packer<'f, 'a> {
         });
     }
 
-    fn open(&mut self, pool: usize) -> HostId {
+    pub fn open(&mut self, pool: usize) -> HostId {
         let supply = &mut self.supplies[pool];
         let host = supply.spares.pop().unwrap_or_else(|| {
             supply.made += 1;
@@ -123,7 +131,7 @@ impl<'f, 'a> Packer<'f, 'a> {
         host
     }
 
-    fn close(&mut self, pool: usize, host: HostId) {
+    pub fn close(&mut self, pool: usize, host: HostId) {
         let supply = &mut self.supplies[pool];
         supply.daemons.iter().for_each(|daemon| self.cluster.unplace(daemon, host));
         self.cluster.set_present(host, false);
@@ -171,13 +179,13 @@ impl<'f, 'a> Packer<'f, 'a> {
         self.log.len()
     }
 
-    fn place(&mut self, batch: usize, host: HostId) {
+    pub fn place(&mut self, batch: usize, host: HostId) {
         self.cluster.place(&self.batches[batch].occupant, host);
         self.batches[batch].placed += 1;
         self.log.push((batch, host));
     }
 
-    fn undo_to(&mut self, mark: usize) {
+    pub fn undo_to(&mut self, mark: usize) {
         for (batch, host) in self.log.drain(mark..).rev() {
             self.cluster.unplace(&self.batches[batch].occupant, host);
             self.batches[batch].placed -= 1;
@@ -224,10 +232,47 @@ impl<'f, 'a> Packer<'f, 'a> {
         self.supplies.iter().zip(offered).filter(|(_, offered)| *offered).map(|(supply, _)| supply.sample).collect()
     }
 
+    pub fn hosts(&self, with_coming: bool) -> Vec<HostId> {
+        let coming = self.coming.iter().map(|coming| coming.host).filter(|_| with_coming);
+        self.usable.iter().copied().chain(coming).collect()
+    }
+
+    /// Places the pods where a packing has them, bar those that the rules would not let there in any order.
+    pub fn follow(&mut self, shares: &[Share]) {
+        let start = self.mark();
+        for &Share { batch, host, pods } in shares {
+            for _ in 0..pods.min(self.batches[batch].left()) {
+                let probe = self.cluster.probe(&self.batches[batch].occupant);
+                if probe.has_room(host) && !probe.clashes(host) {
+                    self.place(batch, host);
+                }
+            }
+        }
+        let end = self.mark();
+        let mut doubtful = Vec::from_iter((start..end).filter(|&at| self.batches[self.log[at].0].follows_others()));
+        if doubtful.is_empty() {
+            return;
+        }
+        // A pod is in order if it could be the last to come, after those that the packing leaves to other nodes.
+        self.absorb(Some(Rules { retry: true, balanced: true }));
+        doubtful.retain(|&at| {
+            let (occupant, host) = (&self.batches[self.log[at].0].occupant, self.log[at].1);
+            self.cluster.unplace(occupant, host);
+            let fits = self.cluster.probe(occupant).fits(host);
+            if fits {
+                self.cluster.place(occupant, host);
+            }
+            !fits
+        });
+        self.restart_from(end);
+        for at in doubtful.into_iter().rev() {
+            self.batches[self.log.swap_remove(at).0].placed -= 1;
+        }
+    }
+
     /// Places what fits on the usable nodes and, given rules, on the coming ones.
     pub fn absorb(&mut self, rules: Option<Rules>) {
-        let coming = self.coming.iter().map(|coming| coming.host).filter(|_| rules.is_some());
-        let hosts: Vec<HostId> = self.usable.iter().copied().chain(coming).collect();
+        let hosts = self.hosts(rules.is_some());
         self.repeat_while_useful(|packer, at| {
             while packer.batches[at].left() > 0 && packer.batches[at].cursor < hosts.len() {
                 let offers = packer.offers(at, rules);
@@ -242,9 +287,7 @@ impl<'f, 'a> Packer<'f, 'a> {
 
     /// One pod's place can open a place for another, through affinity or a shared spread.
     fn repeat_while_useful(&mut self, mut place_batch: impl FnMut(&mut Self, usize)) {
-        let follows = |batch: &Batch<'_>| {
-            batch.left() > 0 && !(batch.shape().affinity.is_empty() && batch.shape().spreads.is_empty())
-        };
+        let follows = |batch: &Batch<'_>| batch.left() > 0 && batch.follows_others();
         let mut first_pass = true;
         loop {
             let before = self.log.len();
@@ -298,6 +341,15 @@ impl<'f, 'a> Packer<'f, 'a> {
                 packer.place(at, host);
             }
         });
+    }
+
+    pub fn buy_one(&mut self, pool: usize) -> Option<HostId> {
+        self.can_buy(pool).then(|| {
+            let host = self.open(pool);
+            self.room.add(pool, 1);
+            self.coming.push(Coming { host, pool, origin: Origin::Bought });
+            host
+        })
     }
 
     /// Adds one node if its pods are worth at least `least`, and what they take to `load`.
@@ -379,6 +431,19 @@ impl<'f, 'a> Packer<'f, 'a> {
         !empty.is_empty()
     }
 
+    /// The hosts that this plan would order, each with its pool.
+    pub fn new_nodes(&self) -> impl Iterator<Item = (HostId, usize)> {
+        self.coming.iter().filter(|coming| coming.origin != Origin::Ordered).map(|coming| (coming.host, coming.pool))
+    }
+
+    /// Leaves the pods where they are, and goes on with others. No node that has been bought is returned for these.
+    pub fn go_on_with(&mut self, batches: Vec<Batch<'a>>) {
+        (self.batches, self.log) = (batches, Vec::new());
+        let bought = self.coming.iter_mut().filter(|coming| coming.origin == Origin::Bought);
+        bought.for_each(|coming| coming.origin = Origin::Floor);
+        self.appraise();
+    }
+
     pub fn hosts_used(&self) -> impl Iterator<Item = HostId> {
         self.log.iter().map(|(_, host)| *host)
     }
@@ -415,7 +480,7 @@ impl<'f, 'a> Packer<'f, 'a> {
     }
 
     /// Reports which expendable pods find no room left over by the others and by those that run. They hold none of it afterwards.
-    pub fn try_expendable(mut self, expendable: Vec<Batch<'a>>, running: &[(&Pod, HostId)], draft: &mut Draft) {
+    pub fn try_expendable(&mut self, expendable: Vec<Batch<'a>>, running: &[(&Pod, HostId)], draft: &mut Draft) {
         let running = Vec::from_iter(running.iter().map(|(pod, host)| (self.cluster.occupant(pod), *host)));
         running.iter().for_each(|(occupant, host)| self.cluster.place(occupant, *host));
         (self.batches, self.log) = (expendable, Vec::new());

@@ -90,6 +90,15 @@ impl<'f, 'a> Room<'f, 'a> {
         pool.target.saturating_add(self.added[at]) >= pool.provider_limits().1
     }
 
+    /// How many more its own bounds allow. The cluster's limits may allow fewer.
+    pub fn most(&self, at: usize) -> u32 {
+        let pool = &self.fleet.pools[at];
+        let by_provider = pool.provider_limits().1.saturating_sub(pool.target.saturating_add(self.added[at]));
+        let by_group =
+            pool.spec.make.group().map_or(u32::MAX, |_| Make::PLACEMENT_GROUP_SIZE.saturating_sub(self.grouped[at]));
+        pool.bounds().1.saturating_sub(self.size(at)).min(by_provider).min(by_group)
+    }
+
     pub fn can_add(&self, pool: usize) -> bool {
         self.vetoes[pool].is_none()
             && self.size(pool) < self.fleet.pools[pool].bounds().1

@@ -340,6 +340,10 @@ impl Scene {
             }
             Step::ReleasePod { pod, release, .. } => PodEdit::new(snapshot, &pod).released = Some(release),
             Step::RestorePod { pod, .. } => PodEdit::new(snapshot, &pod).released = None,
+            Step::SteerPod { pod, slot, .. } => {
+                let mut pod = PodEdit::new(snapshot, &pod);
+                pod.reservations = pod.reservations.iter().cloned().chain([slot]).collect();
+            }
             Step::WriteRuleStatus { rule, status, .. } => snapshot.rules.get_mut(&rule).unwrap().status = *status,
             Step::SetFinalizers { object, meta, finalizers } => match object.kind {
                 _ if meta.deleting && finalizers.is_empty() => drop(snapshot.remove(&object)),

@@ -92,6 +92,15 @@ impl World {
             }
             Step::ReleasePod { pod, uid, release } => self.mark_pod(self.pod_with(&pod, &uid)?, None, Some(release)),
             Step::RestorePod { pod, uid, hash } => self.mark_pod(self.pod_with(&pod, &uid)?, Some(hash), None),
+            Step::SteerPod { pod, uid, slot, .. } => {
+                let id = self.pod_with(&pod, &uid)?;
+                let pod = &mut self.pods[id].pod;
+                if pod.is_pending() {
+                    pod.reservations = pod.reservations.iter().cloned().chain([slot]).collect();
+                    self.scheduler.has_news = true;
+                    self.pod_changed(id);
+                }
+            }
             Step::CheckNode { node, .. } => {
                 let found = self.node_ids.get(&node).map(|&host| &self.nodes[host]);
                 let pods = found.iter().flat_map(|found| &found.pods).map(|&pod| self.pods[pod].pod.clone()).collect();

@@ -95,7 +95,10 @@ impl World {
         let (mut has_bound, mut has_follower) = (false, false);
         for (turn, id) in turns {
             let Some(pod) = self.pods.get(id).filter(|pod| pod.place.is_none() && !pod.pod.gated) else { continue };
-            let is_typical = pod.pinned.is_none() && pod.pod.claims.is_empty() && pod.pod.nominated_node.is_none();
+            let is_typical = pod.pinned.is_none()
+                && pod.pod.claims.is_empty()
+                && pod.pod.nominated_node.is_none()
+                && pod.pod.reservations.is_empty();
             let shape = pod.pod.shape.clone();
             if !(is_typical && refused.contains(&shape)) {
                 self.hold_room(turn, id, &mut held);
@@ -141,7 +144,13 @@ impl World {
         if first.is_some() || pod.pinned.is_some() {
             return first;
         }
-        let hosts = scheduler.feasible(&occupant);
+        let mut hosts = scheduler.feasible(&occupant);
+        if !pod.pod.reservations.is_empty() {
+            let mut own = scheduler.hosts.clone();
+            own.retain(|&host| pod.pod.is_expected_by(&scheduler.cluster.host(host).taints) && !hosts.contains(&host));
+            let expected = scheduler.cluster.occupant(&pod.pod.admitted_to_reserved());
+            hosts.extend(own.into_iter().filter(|&host| scheduler.cluster.probe(&expected).fits(host)));
+        }
         let replicated = [Kind::ReplicaSet, Kind::ReplicationController, Kind::StatefulSet].map(Some);
         let is_replica = pod.pod.owner.as_ref().is_some_and(|owner| replicated.contains(&owner.kind));
         let scores = scheduler.cluster.scores(&occupant, is_replica, &hosts);
@@ -157,7 +166,7 @@ impl World {
         let provisioned = cluster.provision(&unbound, host);
         let occupant = if provisioned.is_empty() { unbound } else { cluster.occupant(&pod.pod) };
         cluster.place(&occupant, host);
-        pod.place = Some((host, occupant));
+        (pod.place, pod.pod.reservations) = (Some((host, occupant)), Box::default());
         (pod.pod.node, pod.pod.nominated_node, pod.pod.unschedulable) =
             (Some(self.nodes[host].node.name.clone()), None, false);
         self.scheduler.lowest_priority = self.scheduler.lowest_priority.min(pod.pod.shape.priority);

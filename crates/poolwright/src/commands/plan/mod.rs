@@ -1,11 +1,13 @@
 //! `poolwright plan`.
 
-use std::{collections::BTreeMap, time::Instant};
+mod cost;
+
+use std::{collections::BTreeMap, path::PathBuf, time::Instant};
 
 use anyhow::{Result, anyhow};
 use model::{Code, Money, Reason, Snapshot, Symbol, catalogue, counted, some_of};
 use objects::Notes;
-use planner::{Pace, Plan, Removal, Step};
+use planner::{Pace, Plan, Removal, Savings, Step};
 use serde_json::{Value, json};
 
 use crate::{
@@ -14,7 +16,6 @@ use crate::{
     terminal::{self, Format, Page},
 };
 
-const HOURS_A_MONTH: i64 = 730;
 /// Longer lists are cut short in text, and whole in JSON.
 const ENTRIES_SHOWN: usize = 20;
 
@@ -23,6 +24,12 @@ pub struct Arguments {
     #[command(flatten)]
     input: Input,
 
+    /// A CSV of node types and their prices by the hour. It overrides all but a pool's own hourlyPrice
+    #[arg(long, value_name = "FILE")]
+    prices: Option<PathBuf>,
+    /// The currency to show [default: the Autoscaler's, or EUR]
+    #[arg(long, value_name = "NAME", requires = "prices")]
+    currency: Option<String>,
     /// Exit with status 1 if the plan has this. Repeatable
     #[arg(long, value_enum, value_name = "WHAT", value_delimiter = ',')]
     fail_on: Vec<Finding>,
@@ -37,15 +44,19 @@ enum Finding {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (snapshot, mut notes) = arguments.input.read()?;
-    let started = Instant::now();
-    let plan = planner::plan(&snapshot, super::now(), Pace::Preview);
+    let (mut snapshot, mut notes) = arguments.input.read()?;
+    if let Some(path) = &arguments.prices {
+        cost::use_prices(&mut snapshot, objects::read_prices(path, &mut notes)?, arguments.currency.as_deref());
+    }
+    let (started, now) = (Instant::now(), super::now());
+    let plan = planner::plan(&snapshot, now, Pace::Preview);
     let millis = started.elapsed().as_secs_f64() * 1000.0;
+    let savings = planner::savings(&snapshot, now, &plan);
     note_catalogue(&snapshot, &mut notes);
     input::report(&notes);
     match arguments.input.source.output {
-        Format::Text => page(&plan).print()?,
-        Format::Json => terminal::print_json(&document(&plan, &notes, millis))?,
+        Format::Text => page(&plan, &savings, snapshot.nodes.len()).print()?,
+        Format::Json => terminal::print_json(&document(&plan, &savings, &notes, millis))?,
     }
     for finding in &arguments.fail_on {
         let (what, names): (_, Vec<String>) = match finding {
@@ -89,7 +100,7 @@ pub(super) fn note_catalogue(snapshot: &Snapshot, notes: &mut Notes) {
     }
 }
 
-fn document(plan: &Plan, notes: &Notes, millis: f64) -> Value {
+fn document(plan: &Plan, savings: &Savings, notes: &Notes, millis: f64) -> Value {
     let price = |price: Option<Money>| price.map(Money::as_f64);
     let scale_up = plan.launches.iter().map(|launch| {
         json!({
@@ -127,7 +138,7 @@ fn document(plan: &Plan, notes: &Notes, millis: f64) -> Value {
         .undersized
         .iter()
         .map(|(pool, reason)| json!({"pool": pool, "code": reason.code, "message": reason.message}));
-    let cost = &plan.cost;
+
     json!({
         "scaleUp": scale_up.collect::<Vec<_>>(),
         "remove": Value::from_iter(plan.removals.iter().map(disruption)),
@@ -139,10 +150,11 @@ fn document(plan: &Plan, notes: &Notes, millis: f64) -> Value {
         "unplaceable": unplaceable.collect::<Vec<_>>(),
         "undersized": undersized.collect::<Vec<_>>(),
         "placedPods": plan.placed_pods,
-        "hourlyCost": {
-            "before": cost.before.as_f64(), "after": cost.after.as_f64(), "currency": cost.currency,
-            "unpricedNodes": cost.unpriced_nodes,
-        },
+        "headroomShort": plan.headroom_short,
+        "hourlyCost": cost::document(plan, savings, 1),
+        "monthlyCost": cost::document(plan, savings, cost::HOURS_A_MONTH),
+        "gap": cost::gap(plan, savings),
+        "obstacles": Value::from_iter(savings.obstacles.iter().map(cost::obstacle_document)),
         "planMillis": millis,
         "input": notes,
     })
@@ -159,7 +171,7 @@ fn entries(page: &mut Page, entries: impl ExactSizeIterator<Item = (String, Stri
     }
 }
 
-fn page(plan: &Plan) -> Page {
+fn page(plan: &Plan, savings: &Savings, nodes: usize) -> Page {
     let mut page = Page::default();
     let updates: Vec<_> = plan
         .actions
@@ -233,7 +245,14 @@ fn page(plan: &Plan) -> Page {
         page.heading(&format!("{} would stay too small", counted(plan.undersized.len(), "pool")));
         entries(&mut page, plan.undersized.iter().map(|(pool, reason)| (pool.to_string(), reason.to_string())));
     }
-    summary(&mut page, plan);
+    if let Some(short) = &plan.headroom_short {
+        page.heading("The headroom would be short");
+        page.paragraph(2, &short.to_string());
+    }
+    cost::show(&mut page, plan, savings, nodes);
+    if plan.placed_pods > 0 {
+        page.paragraph(0, &format!("{} would have a node.", counted(plan.placed_pods, "pending pod")));
+    }
     page
 }
 
@@ -253,28 +272,4 @@ fn launches(page: &mut Page, plan: &Plan) {
         ]
     }));
     page.table(&rows);
-}
-
-fn summary(page: &mut Page, plan: &Plan) {
-    let cost = &plan.cost;
-    let change = |hours: i64, digits: usize| {
-        format!("{:.digits$} -> {:.digits$}", (cost.before * hours).as_f64(), (cost.after * hours).as_f64())
-    };
-    let unpriced = counted(cost.unpriced_nodes as usize, "node");
-    if cost.unpriced_nodes > 0 && cost.before == Money(0) && cost.after == Money(0) {
-        page.heading(&format!("Cost: unknown, as there is no price for {unpriced}."));
-    } else {
-        page.heading(&format!(
-            "Cost: {} {} an hour ({} a month)",
-            change(1, 3),
-            cost.currency,
-            change(HOURS_A_MONTH, 2)
-        ));
-        if cost.unpriced_nodes > 0 {
-            page.paragraph(0, &format!("That leaves out {unpriced} without a price."));
-        }
-    }
-    if plan.placed_pods > 0 {
-        page.paragraph(0, &format!("{} would have a node.", counted(plan.placed_pods, "pending pod")));
-    }
 }

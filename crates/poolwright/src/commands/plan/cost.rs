@@ -1,0 +1,116 @@
+//! The part of `plan` that is about money.
+
+use model::{
+    Autoscaler, Money, Settings, Snapshot,
+    catalogue::{NodeType, same_type},
+    counted,
+};
+use planner::{Obstacle, Plan, Savings};
+use serde_json::{Value, json};
+
+use super::entries;
+use crate::terminal::Page;
+
+pub const HOURS_A_MONTH: i64 = 730;
+
+/// As if they were in the Autoscaler's `nodeTypes`.
+pub fn use_prices(snapshot: &mut Snapshot, prices: Vec<(String, Money)>, currency: Option<&str>) {
+    let absent =
+        || Autoscaler { meta: Default::default(), settings: Ok(Settings::default()), status: Default::default() };
+    let Ok(settings) = &mut snapshot.autoscaler.get_or_insert_with(absent).settings else { return };
+    currency.into_iter().for_each(|currency| settings.currency = currency.into());
+    for (name, price) in prices {
+        match settings.node_types.iter_mut().find(|known| same_type(&known.name, &name)) {
+            Some(known) => known.hourly_price = Some(price),
+            None => settings.node_types.push(NodeType {
+                name: name.into(),
+                hourly_price: Some(price),
+                ..NodeType::default()
+            }),
+        }
+    }
+}
+
+/// How far the cost is above the bound, as a share of the bound.
+pub fn gap(plan: &Plan, savings: &Savings) -> Option<f64> {
+    savings.lower_bound.filter(|bound| bound.0 > 0).map(|bound| plan.cost.after.as_f64() / bound.as_f64() - 1.0)
+}
+
+pub fn document(plan: &Plan, savings: &Savings, hours: i64) -> Value {
+    let (cost, over) = (&plan.cost, |hourly: Money| (hourly * hours).as_f64());
+    json!({
+        "before": over(cost.before), "after": over(cost.after), "lowerBound": savings.lower_bound.map(over),
+        "withConsolidation": savings.with_consolidation.map(over),
+        "currency": cost.currency, "unpricedNodes": cost.unpriced_nodes,
+    })
+}
+
+fn monthly(hourly: Money) -> f64 {
+    (hourly * HOURS_A_MONTH).as_f64()
+}
+
+pub fn obstacle_document(obstacle: &Obstacle) -> Value {
+    json!({
+        "code": obstacle.reason.code, "message": obstacle.reason.message,
+        "object": obstacle.object.as_ref().map(ToString::to_string), "nodes": obstacle.nodes,
+        "monthlyCost": monthly(obstacle.cost), "unusedMonthlyCost": monthly(obstacle.unused),
+    })
+}
+
+pub fn show(page: &mut Page, plan: &Plan, savings: &Savings, nodes: usize) {
+    let (cost, currency) = (&plan.cost, &plan.cost.currency);
+    if !savings.obstacles.is_empty() {
+        page.heading("In the way of saving more");
+        entries(
+            page,
+            savings.obstacles.iter().map(|obstacle| {
+                let what = obstacle.object.as_ref().map_or(obstacle.reason.code.to_string(), ToString::to_string);
+                let amount = match obstacle.cost {
+                    Money(0) => String::new(),
+                    cost => format!(
+                        ": {:.2} {currency} a month, {:.2} of it unused",
+                        monthly(cost),
+                        monthly(obstacle.unused)
+                    ),
+                };
+                (
+                    format!("{what} keeps {}{amount}", counted(obstacle.nodes.len(), "node")),
+                    format!("{}: {}", obstacle.nodes[0], obstacle.reason),
+                )
+            }),
+        );
+    }
+    let unpriced = counted(cost.unpriced_nodes as usize, "node");
+    if cost.unpriced_nodes > 0 && cost.before == Money(0) && cost.after == Money(0) {
+        page.heading(&format!("Cost: unknown, as there is no price for {unpriced}."));
+    } else {
+        let (hourly, by_month) = ([cost.before, cost.after].map(Money::as_f64), [cost.before, cost.after].map(monthly));
+        page.heading(&format!(
+            "Cost: {:.3} -> {:.3} {currency} an hour ({:.2} -> {:.2} a month)",
+            hourly[0], hourly[1], by_month[0], by_month[1]
+        ));
+        if cost.unpriced_nodes > 0 {
+            page.paragraph(0, &format!("That leaves out {unpriced} without a price."));
+        }
+    }
+    if cost.unpriced_nodes > 0 {
+        let added: usize = plan.launches.iter().map(|launch| launch.nodes as usize).sum();
+        page.paragraph(
+            0,
+            &format!("Nodes: {nodes} -> {}. Give prices with --prices.", nodes + added - plan.removals.len()),
+        );
+    }
+    if let Some(lower) = savings.with_consolidation.filter(|lower| *lower < cost.after) {
+        page.paragraph(0, &format!("With `consolidation: true`, {:.2} a month after its first round.", monthly(lower)));
+    }
+    if let Some((bound, gap)) = savings.lower_bound.zip(gap(plan, savings)) {
+        page.paragraph(
+            0,
+            &format!(
+                "No fleet for these pods costs less than {:.2} a month; this is {:.0}% above.",
+                monthly(bound),
+                gap.max(0.0) * 100.0
+            ),
+        );
+    }
+}
