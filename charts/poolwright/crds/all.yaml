@@ -828,6 +828,83 @@ spec:
                   - until
                   type: object
                 type: array
+              headroom:
+                description: Room to keep free for pods that are yet to come. The entries add up.
+                items:
+                  properties:
+                    cpu:
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    during:
+                      description: "When it is kept. Default: always."
+                      properties:
+                        days:
+                          description: "The days on which it begins. Default: every day."
+                          items:
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          type: array
+                        duration:
+                          description: How long it lasts. At most 168h.
+                          maxLength: 32
+                          pattern: ^(0|([0-9]+(\.[0-9]+)?(h|m|s|ms))+)$
+                          type: string
+                        start:
+                          description: The local time at which it begins, like "08:00".
+                          pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        timeZone:
+                          description: An IANA name, like Europe/Paris or UTC.
+                          type: string
+                      required:
+                      - start
+                      - duration
+                      - timeZone
+                      type: object
+                    memory:
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    nodeSelector:
+                      additionalProperties:
+                        type: string
+                      description: "The labels of the nodes that it is for. Default: all nodes."
+                      type: object
+                    percent:
+                      description: Of the CPU and memory that pods request on the nodes that it is for.
+                      format: int32
+                      maximum: 1000
+                      minimum: 0
+                      type: integer
+                    podSize:
+                      description: "The amount and the percentage are kept in equal pieces of at most this size. Default: 1 CPU and 4Gi."
+                      properties:
+                        cpu:
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        memory:
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - cpu
+                      - memory
+                      type: object
+                    surviveZoneLoss:
+                      description: "Keep room in the other zones for the pods of any one. Default: false."
+                      type: boolean
+                    tolerates:
+                      description: "The keys of taints that those nodes may have. Default: none."
+                      items:
+                        type: string
+                      type: array
+                  type: object
+                type: array
               ignoreDaemonSetsUtilization:
                 description: "Leave DaemonSet pods out of a node's utilisation. Default: false."
                 type: boolean
@@ -1012,6 +1089,9 @@ spec:
               skipNodesWithSystemPods:
                 description: "Keep nodes with kube-system pods that have no PodDisruptionBudget and are under an hour old. Default: true."
                 type: boolean
+              steering:
+                description: "With the cheapest expander, reserve each new node briefly for the pods that it was bought for. Default: true."
+                type: boolean
             type: object
           status:
             properties:
@@ -1121,6 +1201,27 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              layout:
+                description: "Launch: the pods that its machines are bought for."
+                items:
+                  description: Machines that are each to hold the same pods.
+                  properties:
+                    nodes:
+                      format: int32
+                      minimum: 0
+                      type: integer
+                    pods:
+                      additionalProperties:
+                        format: int32
+                        minimum: 0
+                        type: integer
+                      description: "How many of each kind: a namespace, a controller, millicores and mebibytes."
+                      type: object
+                  required:
+                  - nodes
+                  - pods
+                  type: object
+                type: array
               machine:
                 description: The provider's ID of that machine.
                 type: string

@@ -78,6 +78,11 @@ impl Resources {
             && wanted.extended.iter().all(|(name, amount)| *amount <= self.get(name))
     }
 
+    /// One figure to order by, in which a core counts as much as 4 GiB.
+    pub fn bulk(&self) -> i64 {
+        self.cpu.saturating_add(self.memory >> 22)
+    }
+
     /// The resources of `wanted` that do not fit.
     pub fn shortages<'a>(&self, wanted: &'a Resources) -> impl Iterator<Item = &'a str> {
         wanted.iter().filter(|(name, amount)| *amount > self.get(name)).map(|(name, _)| name)

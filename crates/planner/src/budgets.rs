@@ -252,17 +252,24 @@ impl<'a> Budgets<'a> {
     pub fn spend(&mut self, pod: &'a Pod, broken_before: Option<Time>) -> Result<(), Reason> {
         self.is_spent(pod).map_or(Ok(()), Err)?;
         self.reserve(pod);
-        let uncovered = workload(pod).filter(|_| pod.ready && !self.is_covered(pod));
-        let Some((workload, broken_before)) = uncovered.zip(broken_before) else { return Ok(()) };
-        if let Some((wanted, replicas)) = self.replicas(pod) {
-            let ready = replicas.ready.saturating_sub(self.evicted.get(&workload).copied().unwrap_or(0));
-            let broken = replicas.unready.iter().filter(|created| **created < broken_before).count() as u32;
-            if wanted > 1 && (ready <= 1 || wanted.saturating_sub(ready + broken) >= at_once(wanted)) {
-                let message = format!("more replicas of {}/{} must be Ready first", workload.0, workload.1.name);
-                return Err(Reason::new(Code::WaitingForReplacements, message));
-            }
-        }
+        let Some((workload, broken_before)) = self.uncovered(pod).zip(broken_before) else { return Ok(()) };
+        self.awaits_replacements(pod, broken_before).map_or(Ok(()), Err)?;
         *self.evicted.entry(workload).or_default() += 1;
         Ok(())
+    }
+
+    fn uncovered(&self, pod: &'a Pod) -> Option<(&'a Symbol, &'a Owner)> {
+        workload(pod).filter(|_| pod.ready && !self.is_covered(pod))
+    }
+
+    /// Why a workload without a budget cannot spare the pod yet.
+    pub fn awaits_replacements(&self, pod: &'a Pod, broken_before: Time) -> Option<Reason> {
+        let (workload, (wanted, replicas)) = (self.uncovered(pod)?, self.replicas(pod)?);
+        let ready = replicas.ready.saturating_sub(self.evicted.get(&workload).copied().unwrap_or(0));
+        let broken = replicas.unready.iter().filter(|created| **created < broken_before).count() as u32;
+        (wanted > 1 && (ready <= 1 || wanted.saturating_sub(ready + broken) >= at_once(wanted))).then(|| {
+            let message = format!("more replicas of {}/{} must be Ready first", workload.0, workload.1.name);
+            Reason::new(Code::WaitingForReplacements, message)
+        })
     }
 }

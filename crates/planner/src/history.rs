@@ -140,7 +140,15 @@ impl<'a> RemovalHistory<'a> {
         }
         let retries = failures.into_iter().filter_map(|(machine, failed)| {
             let latest = *failed.iter().max_by_key(|removal| removal.status.since)?;
-            let delay = doubled(settings.scale_down_delay_after_failure, failed.len() - 1).min(MEMORY);
+            // The scheduler has used the room otherwise. What is left on the node may suit a smaller one.
+            let ran_out =
+                |removal: &Operation| matches!(removal.status.code, Code::NoPlaceToMovePods | Code::ZoneSpread);
+            let forgiven = usize::from(
+                settings.consolidation
+                    && failed.iter().all(|removal| evicts_to_save(removal.spec.cause) && ran_out(removal)),
+            );
+            let delay =
+                doubled(settings.scale_down_delay_after_failure, failed.len().checked_sub(1 + forgiven)?).min(MEMORY);
             Some((machine, (latest.status.since + delay, latest)))
         });
         Self {

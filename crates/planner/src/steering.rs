@@ -17,7 +17,9 @@ use crate::{
 };
 
 /// How long a usable node waits for its pods. The scheduler's longest backoff is half of that.
-const LONGEST_WAIT: Duration = Duration::from_secs(20);
+const WAIT_FOR_PODS: Duration = Duration::from_secs(20);
+/// And for the other nodes of the packing, without which a spread keeps some of its pods pending.
+const WAIT_FOR_NODES: Duration = Duration::from_mins(2);
 /// How long nothing is steered once the API server has refused a toleration, as an admission policy may.
 const AFTER_REFUSAL: Duration = Duration::from_mins(10);
 /// A toleration cannot be taken off a pod again.
@@ -67,12 +69,15 @@ impl Steering {
         if is_allowed && differs(|a, b| a.0.shape == b.0.shape) && differs(|a, b| a.1 == b.1) {
             tenants.iter().for_each(|(_, slot)| is_awaited[*slot] = true);
         }
+        let is_out = |slot: &Slot<'_>| slot.member.is_none_or(|host| fleet.members[host].is_arriving());
+        let has_spreads =
+            tenants.iter().any(|(pod, _)| !(pod.shape.spreads.is_empty() && pod.shape.affinity.is_empty()));
+        let wait = if has_spreads && slots.iter().any(is_out) { WAIT_FOR_NODES } else { WAIT_FOR_PODS };
         for (slot, is_awaited) in slots.iter().zip(&mut is_awaited) {
             let Some((host, member)) = slot.member.map(|host| (host, &fleet.members[host])) else { continue };
-            let state = member.node.state.as_ref();
-            let until = state
-                .and_then(|state| state.reserved_until)
-                .or((!member.is_arriving()).then(|| draft.now + LONGEST_WAIT));
+            // A deadline only ever comes nearer.
+            let stored = member.node.state.as_ref().and_then(|state| state.reserved_until);
+            let until = stored.into_iter().chain((!member.is_arriving()).then(|| draft.now + wait)).min();
             *is_awaited =
                 *is_awaited && until.is_none_or(|until| !draft.reached(until)) && !holds_up_arrival(fleet, member);
             let claim =

@@ -184,12 +184,7 @@ impl<'a> World<'a> {
         let mut moving: Vec<_> = self.residents(source).iter().filter(|(pod, _)| chosen(pod)).cloned().collect();
         let (cluster, closed) = (&mut self.cluster, &self.closed);
         moving.sort_by_key(|(pod, _)| {
-            std::cmp::Reverse((
-                !Spare::is(pod),
-                pod.shape.affinity.is_empty(),
-                pod.shape.requests.cpu,
-                pod.shape.requests.memory,
-            ))
+            std::cmp::Reverse((!Spare::is(pod), pod.shape.affinity.is_empty(), pod.shape.requests.bulk()))
         });
         moving.iter().for_each(|(_, occupant)| cluster.unplace(occupant, source));
 

@@ -1,4 +1,5 @@
-//! Times `poolwright plan` on Cluster Autoscaler's two loop benchmarks, and on reading a large dump.
+//! Times `poolwright plan` on Cluster Autoscaler's two loop benchmarks, on many pools and shapes, and on a large dump.
+//! An argument picks those with that word in their names.
 //! Every run is a new process, so nothing is warm. `docs/performance.md` has the results.
 
 use std::{
@@ -53,13 +54,54 @@ fn stored(at: usize) -> Value {
     pod
 }
 
+/// Twenty sizes in three zones.
+fn priced_pool(at: usize) -> Value {
+    let (cpu, memory) = (2 << (at / 3 % 5), (2 << (at / 3 % 5)) << (at / 15));
+    let mut pool = pool();
+    pool["metadata"]["name"] = json!(format!("pool-{at}"));
+    pool["spec"]["zone"] = json!(format!("zone-{}", at % 3));
+    pool["spec"]["allocatable"] =
+        json!({"cpu": format!("{}m", cpu * 1000 - 200), "memory": format!("{}Mi", memory * 1024 - 1100)});
+    pool["spec"]["hourlyPrice"] = json!(format!("{:.4}", f64::from(cpu) * 0.0165 + f64::from(memory) * 0.005));
+    pool
+}
+
+/// Three in ten spread over zones, and one in ten keeps its 40 replicas on different nodes.
+fn deployment(at: usize) -> Value {
+    let (labels, cpu) = (json!({"app": format!("app-{at}")}), 50 + at * 37 % 2000);
+    let requests = json!({"cpu": format!("{cpu}m"), "memory": format!("{}Mi", cpu * (1 + at % 7))});
+    let (mut pod, selector) = (
+        json!({"containers": [{"name": "main", "resources": {"requests": requests}}]}),
+        json!({"matchLabels": labels}),
+    );
+    if at % 10 < 3 {
+        let key = "topology.kubernetes.io/zone";
+        pod["topologySpreadConstraints"] = json!([{"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}]);
+    } else if at % 10 == 3 {
+        pod["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+            json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": selector}]);
+    }
+    let spec = json!({"replicas": 40, "selector": selector, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": labels["app"]}, "spec": spec})
+}
+
+fn changes(added: u64, removed: usize) -> impl Fn(&Value) -> bool {
+    move |plan| {
+        plan["scaleUp"][0]["nodes"].as_u64().unwrap_or(0) == added
+            && plan["remove"].as_array().map_or(0, Vec::len) == removed
+    }
+}
+
 fn measure(
     name: &str,
     runs: usize,
     as_yaml: bool,
     objects: impl Iterator<Item = Value>,
-    expected: (u64, usize),
+    is_right: impl Fn(&Value) -> bool,
 ) -> Result<()> {
+    if std::env::args().skip(1).any(|word| !word.starts_with('-') && !name.contains(&word)) {
+        return Ok(());
+    }
     let file = tempfile::NamedTempFile::new()?;
     let mut out = BufWriter::new(file.as_file());
     write!(out, "{}", if as_yaml { "kind: List\nitems:\n" } else { r#"{"kind": "List", "items": ["# })?;
@@ -86,8 +128,7 @@ fn measure(
         whole.push(started.elapsed().as_secs_f64() * 1000.0);
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let plan: Value = serde_json::from_slice(&output.stdout)?;
-        let answer = (plan["scaleUp"][0]["nodes"].as_u64().unwrap_or(0), plan["remove"].as_array().map_or(0, Vec::len));
-        ensure!(answer == expected, "{name}: it adds and removes {answer:?}, not {expected:?}");
+        ensure!(is_right(&plan), "{name}: the answer is wrong; the gap is {}", plan["gap"]);
         planning.extend(plan["planMillis"].as_f64());
     }
     planning.sort_by(f64::total_cmp);
@@ -102,15 +143,17 @@ fn measure(
 }
 
 fn main() -> Result<()> {
-    measure("scale-up", 21, false, [pool()].into_iter().chain((0..10_000).map(|at| pod(at, 200))), (200, 0))?;
+    measure("scale-up", 21, false, [pool()].into_iter().chain((0..10_000).map(|at| pod(at, 200))), changes(200, 0))?;
     measure(
         "scale-down",
         21,
         false,
         [pool()].into_iter().chain((0..400).map(node)).chain((0..16_000).map(|at| evictable(at, 40))),
-        (0, 240),
+        changes(0, 240),
     )?;
+    let is_tight = |plan: &Value| plan["placedPods"] == 20_000 && plan["gap"].as_f64().is_some_and(|gap| gap < 0.1);
+    measure("60 pools", 21, false, (0..60).map(priced_pool).chain((0..500).map(deployment)), is_tight)?;
     let dump = || [pool()].into_iter().chain((0..5000).map(node)).chain((0..150_000).map(stored));
-    measure("large JSON dump", 3, false, dump(), (0, 3500))?;
-    measure("large YAML dump", 3, true, dump(), (0, 3500))
+    measure("large JSON dump", 3, false, dump(), changes(0, 3500))?;
+    measure("large YAML dump", 3, true, dump(), changes(0, 3500))
 }

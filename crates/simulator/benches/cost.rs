@@ -95,11 +95,11 @@ fn burst(seed: u64) -> Result<[f64; 3]> {
     let grown = |steering: bool| {
         run(
             cluster(&apps, |_| 0, json!({"steering": steering})),
-            json!({"duration": "9m", "events": scale("0s", |app| app.peak)}),
+            json!({"duration": "9m", "events": scale("1s", |app| app.peak)}),
         )
     };
     let settings = json!({"consolidation": true, "scaleDownUnneededTime": "10s", "scaleDownDelayAfterAdd": "10s"});
-    let events = [scale("0s", |app| app.peak), scale("5m", |app| app.peak / 3)].concat();
+    let events = [scale("1s", |app| app.peak), scale("5m", |app| app.peak / 3)].concat();
     let shrunk = run(cluster(&apps, |_| 0, settings), json!({"duration": "12h", "events": events}))?;
     let (steered, unsteered, full) = (grown(true)?, grown(false)?, bound(&apps, |app| app.peak)?);
     let ratios = [
@@ -141,6 +141,7 @@ fn week(seed: u64, settings: Value) -> Result<Outcome> {
         outcome.cost, outcome.pending_pod_seconds, outcome.totals.evictions, outcome.totals.nodes_added
     );
     if std::env::var("LOG").is_ok() {
+        println!("SERIES {}", serde_json::to_string(&outcome)?);
         for e in &outcome.timeline {
             println!("{} {} {}", e.seconds, e.code, e.message);
         }

@@ -8,6 +8,7 @@ use scheduling::HostId;
 use super::{
     Case,
     evacuation::{Evacuation, Manner, attached_volumes, stays_to_the_end, waiting_for_volumes},
+    wave::Wave,
 };
 use crate::{
     Notice, blockers,
@@ -26,6 +27,7 @@ const AFTER_FORCE: Duration = Duration::from_secs(30);
 pub(super) fn advance<'a>(
     case: &Case<'_, 'a>,
     host: HostId,
+    wave: &Wave<'a>,
     disruptor: &mut Disruptor<'_, 'a>,
     draft: &mut Draft,
 ) -> Vec<&'a Pod> {
@@ -67,7 +69,7 @@ pub(super) fn advance<'a>(
     }
     match settled_at {
         Some(settled_at) if draft.reached(settled_at) => {
-            Drain { case, member, settled_at }.advance(&mut pods, &mut disruptor.budgets, draft);
+            Drain { case, member, wave, settled_at }.advance(&mut pods, &mut disruptor.budgets, draft);
         }
         None if draft.is_overdue(operation) => {
             case.give_back(Phase::Failed, Reason::new(Code::DrainStalled, "the node could not be tainted"), draft);
@@ -81,6 +83,7 @@ pub(super) fn advance<'a>(
 struct Drain<'c, 'a> {
     case: &'c Case<'c, 'a>,
     member: &'c Member<'a>,
+    wave: &'c Wave<'a>,
     settled_at: Time,
 }
 
@@ -198,7 +201,7 @@ impl<'a> Drain<'_, 'a> {
         // It was put straight back, and evicting it again would never end.
         let returned = (pod.created > self.settled_at && self.member.node.ready)
             .then(|| Reason::new(Code::LateArrival, format!("{} arrived after the drain began", pod.key)));
-        blockers::protection(pod, draft).or(unfinished).or(returned)
+        blockers::protection(pod, draft).or(unfinished).or(returned).or_else(|| self.wave.objection(pod))
     }
 
     /// When to give up unless something moves.

@@ -5,6 +5,7 @@ pub(crate) mod evacuation;
 mod eviction;
 mod reboot;
 mod replacement;
+mod wave;
 
 use model::{Code, Evidence, NodeCheck, Observation, Operation, OperationStatus, Phase, Reason, Settings, Sizing};
 use scheduling::HostId;
@@ -59,6 +60,7 @@ pub(crate) fn advance<'a>(disruptor: &mut Disruptor<'_, 'a>, needed_again: &[Hos
     open.sort_by_key(|operation| operation.spec.started);
     let yielding: Vec<&Operation> =
         open.iter().rev().copied().filter(|late| disruptor.allowance.yields(fleet, late)).collect();
+    let wave = wave::Wave::next(disruptor);
     let (actions, mut draining) = (draft.plan.actions.len(), Vec::new());
 
     for operation in open {
@@ -89,7 +91,7 @@ pub(crate) fn advance<'a>(disruptor: &mut Disruptor<'_, 'a>, needed_again: &[Hos
             (Phase::Rebooting | Phase::Recovering, Some(host)) => reboot::advance(&case, &fleet.members[host], draft),
             (_, Some(host)) if !case.has_evidence(&fleet.members[host], draft) => {}
             (Phase::Surging, Some(host)) => replacement::surge(&case, &fleet.members[host], draft),
-            (_, Some(host)) => draining.extend(eviction::advance(&case, host, disruptor, draft)),
+            (_, Some(host)) => draining.extend(eviction::advance(&case, host, &wave, disruptor, draft)),
         }
     }
     // The pods that these drains have yet to evict come before any new drain's.

@@ -177,6 +177,13 @@ impl Template {
         }
     }
 
+    /// What its DaemonSets and static pods leave.
+    pub fn room(&self) -> Resources {
+        let mut room = self.base().allocatable.clone();
+        self.residents.iter().for_each(|daemon| room.add(&daemon.requests, -1));
+        room
+    }
+
     pub fn is_known(&self) -> bool {
         self.base.allocatable.cpu > 0 && self.base.allocatable.memory > 0
     }

@@ -23,8 +23,7 @@ struct Supply {
 fn supplies(fleet: &Fleet<'_>) -> Option<Vec<Supply>> {
     let mut supplies = Vec::new();
     for template in fleet.pools.iter().map(|pool| &pool.template).filter(|template| template.is_known()) {
-        let mut room = template.base().allocatable.clone();
-        template.residents.iter().for_each(|daemon| room.add(&daemon.requests, -1));
+        let room = template.room();
         supplies.push(Supply { host: template.base().clone(), room, price: template.price?, most: f64::INFINITY });
     }
     let mut others = BTreeMap::<_, Supply>::new();

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The most nodes that one node replaces, and how many are considered for that.
-const LARGEST_GROUP: usize = 4;
+const LARGEST_GROUP: usize = 8;
 const COMPANIONS: usize = 30;
 /// How many swaps one plan checks against the placement rules.
 const TRIALS: usize = 300;
@@ -71,6 +71,9 @@ struct Search<'s, 'f, 'a> {
     stranded: &'s mut [Stranded<'a>],
     /// By stranded node: what its pods request, while it may still be replaced.
     loads: Vec<Option<Resources>>,
+    /// The usable nodes that stay, and what is free on them.
+    holes: Vec<HostId>,
+    room_in_holes: Resources,
     trials: usize,
 }
 
@@ -93,7 +96,10 @@ pub(super) fn plan<'a>(
         may_move.then_some(load)
     });
     let loads = loads.collect();
-    let mut search = Search { fleet, disruptor, floors, stranded, loads, trials: 0 };
+    let (mut holes, mut room_in_holes) = (disruptor.world.usable(fleet), Resources::default());
+    holes.retain(|&host| fleet.members[host].operation.is_none());
+    holes.iter().for_each(|&host| room_in_holes.add(disruptor.world.cluster.free(host), 1));
+    let mut search = Search { fleet, disruptor, floors, stranded, loads, holes, room_in_holes, trials: 0 };
     search.await_new_nodes();
     if !draft.plan.launches.is_empty() || fleet.history.swapped_in_vain {
         return;
@@ -162,10 +168,10 @@ impl<'a> Search<'_, '_, 'a> {
                 && !view.failures.tripped
                 && room.can_add(pool)
                 && self.preference(pool) >= rank(first);
-            let (price, mut free) =
-                (view.template.price.filter(|_| is_open)?, view.template.base().allocatable.clone());
-            view.template.residents.iter().for_each(|daemon| free.add(&daemon.requests, -1));
-            free.covers(own_load).then(|| free.add(own_load, -1))?;
+            let (price, mut free) = (view.template.price.filter(|_| is_open)?, view.template.room());
+            let mut with_holes = free.clone();
+            with_holes.add(&self.room_in_holes, 1);
+            with_holes.covers(own_load).then(|| free.add(own_load, -1))?;
             let mut group = vec![first];
             for (at, load) in near.iter().filter_map(|&at| Some((at, self.loads[at].as_ref()?))) {
                 if group.len() < LARGEST_GROUP && rank(at) <= self.preference(pool) && free.covers(load) {
@@ -192,17 +198,20 @@ impl<'a> Search<'_, '_, 'a> {
         swaps
     }
 
-    /// The new node must take every pod by itself. Then, wherever the scheduler puts some, the others still have room.
+    /// The new node must take every pod of a group by itself. Then, wherever the scheduler puts some, the others still
+    /// have room. A single node's pods fill it from the largest down, as in the drain, and the rest may go elsewhere.
     fn try_swap(&mut self, swap: &Swap) -> bool {
         self.trials += 1;
         let (fleet, world, mut floors) = (self.fleet, &mut self.disruptor.world, self.floors.clone());
         let (coming, new) = (world.coming.len(), world.add_node(fleet, swap.pool));
         world.forget_hints();
+        let destinations = [&[new][..], if swap.group.len() == 1 { &self.holes[..] } else { &[] }].concat();
         let mut moved: Vec<(HostId, _)> = Vec::new();
         for candidate in swap.group.iter().map(|&at| &self.stranded[at].candidate) {
             let moves = |pod: &Pod| blockers::needs_new_place(fleet, pod, fleet.now);
-            let allowed = floors.cause(fleet, candidate).ok();
-            let Some(moves) = allowed.and_then(|_| world.relocate(candidate.host, moves, &[new], true).ok()) else {
+            let allowed = floors.cause(fleet, candidate).ok().filter(|_| !world.promised[candidate.host]);
+            let Some(moves) = allowed.and_then(|_| world.relocate(candidate.host, moves, &destinations, true).ok())
+            else {
                 moved.into_iter().for_each(|(host, moves)| world.move_back(host, moves));
                 world.keep_coming(fleet, coming);
                 return false;

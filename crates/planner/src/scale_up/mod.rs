@@ -1,5 +1,6 @@
 //! Which machines to buy: for pools below their size, for pods that have no room, and for headroom.
 
+mod ahead;
 mod demand;
 mod expander;
 mod explain;
@@ -64,7 +65,11 @@ pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, spare: &'a [Spa
     let slots = slots::survey(fleet);
     let slot_hosts = follow_earlier_orders(fleet, &mut packer, &slots);
     let needed_again = reclaim_draining_nodes(fleet, &mut packer);
-    buy_cheapest(fleet, &mut packer);
+    let start = packer.mark();
+    buy_cheapest(fleet, &mut packer, start);
+    if ahead::add_larger_node(fleet, &mut packer) {
+        buy_greedily(fleet, &mut packer, start);
+    }
 
     let keeps_layouts = fleet.settings.expanders.contains(&Expander::Cheapest);
     let layouts = slots::layouts(&packer, fleet.pools.len());
@@ -123,8 +128,7 @@ fn outcome(fleet: &Fleet<'_>, packer: &Packer<'_, '_>) -> (Vec<usize>, Money) {
 }
 
 /// The joint packing if it is better than buying node by node.
-fn buy_cheapest(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>) {
-    let start = packer.mark();
+fn buy_cheapest(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>, start: usize) {
     packer.restart_from(start);
     packer.absorb(Some(Rules { retry: false, balanced: true }));
     let Some(packing) = joint::solve(fleet, packer) else { return buy_greedily(fleet, packer, start) };

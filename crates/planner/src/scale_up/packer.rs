@@ -436,6 +436,11 @@ impl<'f, 'a> Packer<'f, 'a> {
         self.coming.iter().filter(|coming| coming.origin != Origin::Ordered).map(|coming| (coming.host, coming.pool))
     }
 
+    /// Those of them that only pods call for.
+    pub fn bought(&self) -> impl Iterator<Item = (HostId, usize)> {
+        self.coming.iter().filter(|coming| coming.origin == Origin::Bought).map(|coming| (coming.host, coming.pool))
+    }
+
     /// Leaves the pods where they are, and goes on with others. No node that has been bought is returned for these.
     pub fn go_on_with(&mut self, batches: Vec<Batch<'a>>) {
         (self.batches, self.log) = (batches, Vec::new());
@@ -451,8 +456,7 @@ impl<'f, 'a> Packer<'f, 'a> {
     /// By pool: how many nodes to add, and the pods that they are for. A pool that only reaches its floor has none.
     pub fn orders(&self) -> Vec<(u32, Vec<&'a Pod>)> {
         let mut orders: Vec<_> = self.room.added.iter().map(|&nodes| (nodes, Vec::new())).collect();
-        let growing: FxHashSet<usize> =
-            self.coming.iter().filter(|coming| coming.origin == Origin::Bought).map(|coming| coming.pool).collect();
+        let growing: FxHashSet<usize> = self.bought().map(|(_, pool)| pool).collect();
         let bought =
             self.coming.iter().filter(|coming| coming.origin != Origin::Ordered && growing.contains(&coming.pool));
         let pool_of: FxHashMap<HostId, usize> = bought.map(|coming| (coming.host, coming.pool)).collect();

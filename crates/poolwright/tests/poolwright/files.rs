@@ -134,3 +134,43 @@ fn a_broken_kubeconfig_is_not_quoted() {
     let outcome = run(&["plan", "--kubeconfig", file.path().to_str().unwrap()], "");
     assert!(outcome.status == 2 && !outcome.stderr.contains("secret-token"), "{}", outcome.stderr);
 }
+
+/// Two idle nodes of a type that the catalogue lacks, on a cluster without Poolwright.
+fn plan_with_prices(csv: &[u8]) -> crate::command::Outcome {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, csv).unwrap();
+    let nodes = ["a", "b"].map(node).map(|mut node| {
+        node["metadata"]["labels"] = json!({"node.kubernetes.io/instance-type": "m5.xlarge"});
+        node
+    });
+    run(
+        &["plan", "-f", "-", "-o", "json", "--prices", file.path().to_str().unwrap(), "--currency", "USD"],
+        &list(&nodes),
+    )
+}
+
+#[test]
+fn a_price_file_is_read_as_spreadsheets_save_it() {
+    for csv in ["m5.xlarge,0.192", "\u{feff}Type;Price\r\nm5.xlarge;0,192\r\n;\r\n", "type\tUSD\nM5.xlarge\t$0.192\n"] {
+        let plan = plan_with_prices(csv.as_bytes()).json();
+        let cost = &plan["monthlyCost"];
+        assert_eq!(
+            json!([cost["before"], cost["currency"], cost["unpricedNodes"]]),
+            json!([280.32, "USD", 0]),
+            "{csv}"
+        );
+    }
+    for (csv, expected) in
+        [("", "no prices"), ("a,1\nb,free", ":2: \"free\""), ("a,1\na,2", ":2: \"a\" has the price"), ("a,-1", ":1:")]
+    {
+        let outcome = plan_with_prices(csv.as_bytes());
+        assert!(outcome.status == 2 && outcome.stderr.contains(expected), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn without_prices_plan_says_so_and_counts_nodes() {
+    let text = run(&["plan", "-f", "-"], &list(&[node("a"), node("b")])).stdout;
+    assert!(text.contains("Cost: unknown") && text.contains("Nodes: 2 -> 0."), "{text}");
+    assert!(plan_with_prices(b"other,1").json()["hourlyCost"]["lowerBound"].is_null());
+}

@@ -168,6 +168,10 @@ impl Checker {
                 self.count("reboot");
                 self.is_vacated(world, id, "rebooted")
             }
+            Output::Api(_, Step::SteerPod { .. }) => {
+                self.count("pod steered");
+                Ok(())
+            }
             Output::Api(_, Step::DeleteNode { node, .. }) => self.is_vacated(world, node, "unregistered"),
             Output::Api(_, Step::DeletePod { pod, .. }) => {
                 self.count("forced deletion");
@@ -293,7 +297,11 @@ impl Checker {
             require(idle.is_none(), Rule::NothingLeaks, world, || format!("{idle:?} has no node"))?;
         }
         let mut nodes = world.node_ids.values().map(|&host| &world.nodes[host].node);
-        let marked = nodes.find(|node| node.has_taint(well_known::REMOVING_TAINT) || !node.gates.is_empty());
+        let marked = nodes.find(|node| {
+            node.has_taint(well_known::REMOVING_TAINT)
+                || node.has_taint(well_known::RESERVED_TAINT)
+                || !node.gates.is_empty()
+        });
         require(marked.is_none(), Rule::NothingLeaks, world, || format!("it is still out of use: {marked:?}"))?;
         let released = world.pods.values().find(|pod| pod.pod.released.is_some()).map(|pod| &pod.pod.key);
         require(released.is_none(), Rule::NothingLeaks, world, || format!("{released:?} is still released"))?;

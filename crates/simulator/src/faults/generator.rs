@@ -103,10 +103,17 @@ fn event(rng: &mut Rng, pools: usize, workloads: &[String]) -> Value {
 
 pub(super) fn cluster(seed: u64) -> (Description, Scenario) {
     let rng = &mut Rng::with_seed(seed);
+    let headroom = match seed % 10 {
+        5 => json!([{"cpu": 2}]),
+        6 => json!([{"percent": 30}]),
+        7 => json!([{"surviveZoneLoss": true}]),
+        _ => json!([]),
+    };
     let settings = json!({
         "expander": pick(rng, &["cheapest", "cheapest", "least-waste", "priority"]), "consolidation": rng.bool(),
         "disruptionBudget": pick(rng, &[json!(1), json!(2), json!("30%")]), "limits": {"maxNodes": rng.u32(6..20)},
         "scaleDownUnneededTime": "3m", "scaleDownDelayAfterAdd": "2m", "maxNodeProvisionTime": "6m", "scaleUpBackoff": "2m",
+        "headroom": headroom,
     });
     let class = |name: &str, value: i32| json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value});
     let zonal = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "zonal"}, "provisioner": "example.com/disk", "volumeBindingMode": "WaitForFirstConsumer"});

@@ -118,9 +118,18 @@ fn no_fault_makes_the_operator_unsafe() {
         failures.join("\n")
     );
     // A run in which nothing happened would prove nothing.
-    for what in
-        ["crash", "lost reply", "machine bought", "machine deleted", "reboot", "forced deletion", "Replace", "Remove"]
-    {
+    for what in [
+        "crash",
+        "lost reply",
+        "machine bought",
+        "machine deleted",
+        "reboot",
+        "forced deletion",
+        "Replace",
+        "Remove",
+        "pod steered",
+        "for headroom",
+    ] {
         assert!(seeds.clone().count() < 200 || seen.get(what) > Some(&10), "{what}");
     }
 }

@@ -19,5 +19,6 @@ mod resources;
 mod rolls;
 mod sandbox_command;
 mod specs;
+mod steering;
 
 pub use cluster::{eventually, request};
