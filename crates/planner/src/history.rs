@@ -98,17 +98,18 @@ impl<'a> RemovalHistory<'a> {
     pub fn of(snapshot: &'a Snapshot, settings: &Settings, now: Time) -> Self {
         let (launches, removals): (Vec<_>, Vec<_>) =
             snapshot.operations.values().partition(|operation| operation.is_launch());
-        let undone = |removal: &&&Operation| {
+        let undoing = |removal: &Operation| {
             let window = removal.spec.started..=removal.status.since + UNDONE_WITHIN;
-            evicts_to_save(removal.spec.cause)
-                && removal.status.phase == Phase::Succeeded
-                && is_recent(removal, now)
-                && launches.iter().any(|launch| {
-                    matches!(launch.spec.cause, Code::PendingPods | Code::Headroom)
-                        && window.contains(&launch.spec.started)
-                })
+            let needed =
+                launches.iter().filter(|launch| matches!(launch.spec.cause, Code::PendingPods | Code::Headroom));
+            needed.map(|launch| launch.spec.started).filter(|started| window.contains(started)).min()
         };
-        let undone: Vec<Time> = removals.iter().filter(undone).map(|removal| removal.status.since).collect();
+        let drains = removals.iter().filter(|removal| {
+            evicts_to_save(removal.spec.cause) && removal.status.phase == Phase::Succeeded && is_recent(removal, now)
+        });
+        // Drains that one launch undid were one mistake.
+        let undone = BTreeMap::from_iter(drains.filter_map(|removal| Some((undoing(removal)?, removal.status.since))));
+        let undone = Vec::from_iter(undone.into_values());
         let added = launches.iter().filter(|launch| !matches!(launch.status.phase, Phase::Failed | Phase::Cancelled));
         let (swaps, added): (Vec<&Operation>, Vec<_>) =
             added.partition(|launch| launch.spec.cause == Code::Consolidated);

@@ -6,20 +6,22 @@
 use std::time::Duration;
 
 use model::{Code, Effect, Pod, Reason, Symbol, Taint, Time, well_known};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use scheduling::{Host, HostId};
 
 use crate::{
     Pace, Step,
     draft::Draft,
     fleet::{Fleet, Member},
-    scale_up::{Slot, reservation},
+    scale_up::{Slot, Vacancies, reservation},
 };
 
 /// How long a usable node waits for its pods. The scheduler's longest backoff is half of that.
 const WAIT_FOR_PODS: Duration = Duration::from_secs(20);
 /// And for the other nodes of the packing, without which a spread keeps some of its pods pending.
 const WAIT_FOR_NODES: Duration = Duration::from_mins(2);
+/// And for the drains of the nodes that it replaces.
+const WAIT_FOR_DRAINS: Duration = Duration::from_mins(5);
 /// How long nothing is steered once the API server has refused a toleration, as an admission policy may.
 const AFTER_REFUSAL: Duration = Duration::from_mins(10);
 /// A toleration cannot be taken off a pod again.
@@ -44,44 +46,77 @@ pub(crate) fn reserved_taint(slot: &str) -> Taint {
     Taint::new(well_known::RESERVED_TAINT, slot, Effect::NoSchedule)
 }
 
-/// Whether the reservation alone would keep off a DaemonSet, which the node may need to become usable.
-fn holds_up_arrival(fleet: &Fleet<'_>, member: &Member<'_>) -> bool {
+pub(crate) fn is_allowed(fleet: &Fleet<'_>, draft: &mut Draft) -> bool {
+    fleet.settings.steering && fleet.snapshot.reservation_refused.is_none_or(|time| draft.reached(time + AFTER_REFUSAL))
+}
+
+/// Whether the reservation alone would keep off a DaemonSet.
+fn holds_up_daemons(fleet: &Fleet<'_>, member: &Member<'_>) -> bool {
     let (mut host, reserved) = (Host::of(member.node, fleet.snapshot), reserved_taint(""));
     host.taints.retain(|taint| !taint.is(&reserved));
-    let mut daemons = fleet.snapshot.daemon_sets.values();
-    member.is_arriving() && daemons.any(|shape| host.admits(&shape.filter) && !shape.filter.tolerates(&reserved))
+    let mut missing = fleet.snapshot.daemon_sets.iter().filter(|(key, _)| !member.pods.has_pod_of(key));
+    missing.any(|(_, shape)| host.admits(&shape.filter) && !shape.filter.tolerates(&reserved))
+}
+
+/// The nodes that have a place for a pod of a node that is to go.
+fn awaiting_evictions(fleet: &Fleet<'_>, vacancies: &mut Vacancies) -> FxHashSet<HostId> {
+    let mut hosts = FxHashSet::default();
+    for member in fleet.members.iter().filter(|member| member.node.unneeded_since().is_some() || member.is_draining()) {
+        member
+            .pods
+            .iter()
+            .for_each(|pod| hosts.extend(vacancies.of(pod).into_iter().flat_map(|hosts| hosts.iter().copied())));
+    }
+    hosts
 }
 
 impl Steering {
     /// `tenants` are the pending pods that have a place in a slot.
-    pub fn plan<'a>(fleet: &Fleet<'a>, slots: &[Slot<'_>], tenants: &[(&'a Pod, usize)], draft: &mut Draft) -> Self {
+    pub fn plan<'a>(
+        fleet: &Fleet<'a>,
+        slots: &[Slot<'_>],
+        tenants: &[(&'a Pod, usize)],
+        vacancies: &mut Vacancies,
+        draft: &mut Draft,
+    ) -> Self {
         let mut steering = Self::default();
         if fleet.pace == Pace::Preview || slots.is_empty() {
             return steering;
         }
-        let is_allowed = fleet.settings.steering
-            && fleet.snapshot.reservation_refused.is_none_or(|time| draft.reached(time + AFTER_REFUSAL));
+
         // With one shape, or one node, no order of binding strands a pod.
         let differs = |is_same: fn(&(&Pod, usize), &(&Pod, usize)) -> bool| {
             tenants.windows(2).any(|pair| !is_same(&pair[0], &pair[1]))
         };
         let mut is_awaited = vec![false; slots.len()];
-        if is_allowed && differs(|a, b| a.0.shape == b.0.shape) && differs(|a, b| a.1 == b.1) {
-            tenants.iter().for_each(|(_, slot)| is_awaited[*slot] = true);
+        let is_mixed = differs(|a, b| a.0.shape == b.0.shape) && differs(|a, b| a.1 == b.1);
+        if is_allowed(fleet, draft) {
+            tenants.iter().for_each(|(_, slot)| is_awaited[*slot] = is_mixed || slots[*slot].is_for_swap);
+            let awaiting = awaiting_evictions(fleet, vacancies);
+            is_awaited
+                .iter_mut()
+                .zip(slots)
+                .for_each(|(is_awaited, slot)| *is_awaited |= slot.member.is_some_and(|host| awaiting.contains(&host)));
         }
-        let is_out = |slot: &Slot<'_>| slot.member.is_none_or(|host| fleet.members[host].is_arriving());
+
         let has_spreads =
             tenants.iter().any(|(pod, _)| !(pod.shape.spreads.is_empty() && pod.shape.affinity.is_empty()));
-        let wait = if has_spreads && slots.iter().any(is_out) { WAIT_FOR_NODES } else { WAIT_FOR_PODS };
+        let wait =
+            if has_spreads && slots.iter().any(|slot| slot.is_out(fleet)) { WAIT_FOR_NODES } else { WAIT_FOR_PODS };
         for (slot, is_awaited) in slots.iter().zip(&mut is_awaited) {
             let Some((host, member)) = slot.member.map(|host| (host, &fleet.members[host])) else { continue };
+            let wait = if slot.is_for_swap { WAIT_FOR_DRAINS } else { wait };
             // A deadline only ever comes nearer.
             let stored = member.node.state.as_ref().and_then(|state| state.reserved_until);
             let until = stored.into_iter().chain((!member.is_arriving()).then(|| draft.now + wait)).min();
-            *is_awaited =
-                *is_awaited && until.is_none_or(|until| !draft.reached(until)) && !holds_up_arrival(fleet, member);
-            let claim =
-                Claim { slot: slot.name.clone(), is_reserved: *is_awaited, until: until.filter(|_| *is_awaited) };
+            // A node may need its DaemonSets to become usable. After that, they can wait seconds but not minutes.
+            let must_open = (member.is_arriving() || slot.is_for_swap) && holds_up_daemons(fleet, member);
+            *is_awaited = *is_awaited && until.is_none_or(|until| !draft.reached(until)) && !must_open;
+            let claim = Claim {
+                slot: slot.name.clone(),
+                is_reserved: *is_awaited,
+                until: until.filter(|_| *is_awaited || slot.is_for_swap),
+            };
             steering.claims.insert(host, claim);
         }
         let mut unsteered = Vec::from_iter(tenants.iter().filter(|(pod, slot)| {

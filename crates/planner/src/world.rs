@@ -8,7 +8,7 @@ use crate::{
     fleet::{Fleet, Member, PoolView, Standing},
     headroom::Spare,
     marks,
-    scale_up::Room,
+    scale_up::{Room, Vacancies},
 };
 
 /// A member's index in the fleet is also its host's ID.
@@ -27,6 +27,8 @@ pub(crate) struct World<'a> {
     pub coming: Vec<(HostId, usize)>,
     /// By pool: how many of those are not ordered yet.
     pub added: Vec<u32>,
+    /// Where pods that move are steered to.
+    pub vacancies: Vacancies,
     /// By shape: where in the destinations its last pod went, and so where to look first.
     hints: FxHashMap<&'a Shape, usize>,
 }
@@ -117,6 +119,7 @@ impl<'a> World<'a> {
             closed,
             coming: Vec::new(),
             added,
+            vacancies: Vacancies::default(),
             hints: FxHashMap::default(),
         }
     }
@@ -128,7 +131,7 @@ impl<'a> World<'a> {
         pods.filter(|(pod, _)| !takes_room(pod, self.least_priority))
     }
 
-    fn residents(&mut self, host: HostId) -> &mut Vec<(&'a Pod, Occupant)> {
+    pub fn residents(&mut self, host: HostId) -> &mut Vec<(&'a Pod, Occupant)> {
         self.residents[host].get_or_insert_with(|| {
             let pods = self.pods.on(&self.cluster.host(host).name).iter();
             pods.filter(|pod| takes_room(pod, self.least_priority))
@@ -188,7 +191,7 @@ impl<'a> World<'a> {
         });
         moving.iter().for_each(|(_, occupant)| cluster.unplace(occupant, source));
 
-        let mut moved: Vec<Move<'a>> = Vec::with_capacity(moving.len());
+        let (mut moved, mut steered) = (Vec::<Move<'a>>::with_capacity(moving.len()), Vec::new());
         for (pod, original) in &moving {
             let occupant = &if pod.claims.is_empty() { original.clone() } else { cluster.replacement(pod) };
             let hint = self.hints.entry(&pod.shape).or_default();
@@ -198,10 +201,24 @@ impl<'a> World<'a> {
                 .filter(|&at| destinations[at] != source && closed.get(destinations[at]) != Some(&true));
             let own_zone = [source];
             let probe = cluster.probe(occupant).balanced_against(if keep_spread { &own_zone } else { &[] });
-            if let Some(at) = order.clone().find(|&at| probe.fits(destinations[at])) {
-                cluster.place(occupant, destinations[at]);
-                moved.push(Move { pod, host: destinations[at], before: original.clone(), after: occupant.clone() });
-                *hint = at;
+            let is_open = |host: &HostId| {
+                *host != source && closed.get(*host) != Some(&true) && destinations.contains(host) && probe.fits(*host)
+            };
+            let vacancy = self.vacancies.of(pod).and_then(|hosts| Some(hosts.remove(hosts.iter().position(is_open)?)));
+            steered.extend(vacancy.map(|host| (*pod, host)));
+            let fitting = order.clone().filter(|&at| probe.fits(destinations[at]));
+            // What a swap was bought on must be found again, in whatever order the destinations then are.
+            let looks_at = if self.vacancies.hosts.is_empty() { 1 } else { usize::MAX };
+            let fitting: Vec<usize> = fitting.take(if vacancy.is_some() { 0 } else { looks_at }).collect();
+            let tightest = fitting.into_iter().min_by_key(|&at| {
+                let (id, host) = (destinations[at], cluster.host(destinations[at]));
+                let is_unneeded = host.taints.iter().any(|taint| taint.key == well_known::UNNEEDED_TAINT);
+                (self.vacancies.hosts.contains(&id), is_unneeded, cluster.free(id).bulk(), &host.name)
+            });
+            *hint = tightest.unwrap_or(*hint);
+            if let Some(host) = vacancy.or(tightest.map(|at| destinations[at])) {
+                cluster.place(occupant, host);
+                moved.push(Move { pod, host, before: original.clone(), after: occupant.clone() });
                 continue;
             }
             let probe = cluster.probe(occupant);
@@ -209,6 +226,9 @@ impl<'a> World<'a> {
                 keep_spread && !pod.shape.spreads.is_empty() && order.any(|at| probe.fits(destinations[at]));
             moved.iter().for_each(|step| cluster.unplace(&step.after, step.host));
             moving.iter().for_each(|(_, occupant)| cluster.place(occupant, source));
+            steered
+                .into_iter()
+                .for_each(|(pod, host)| self.vacancies.of(pod).into_iter().for_each(|hosts| hosts.push(host)));
             return Err(Stuck { pod, by_spread });
         }
         self.residents(source).retain(|(pod, _)| !chosen(pod));

@@ -115,11 +115,6 @@ fn burst(seed: u64) -> Result<[f64; 3]> {
         shrunk.totals.evictions,
         shrunk.last.running_pods
     );
-    if std::env::var("LOG").is_ok() {
-        for e in &shrunk.timeline {
-            println!("{} {} {}", e.seconds, e.code, e.message);
-        }
-    }
     Ok(ratios)
 }
 
@@ -135,17 +130,11 @@ fn week(seed: u64, settings: Value) -> Result<Outcome> {
         let daily = json!({"low": format!("{}m", high / 3), "high": format!("{high}m"), "peak": format!("{}:{:02}", 12 + at % 4, at)});
         events.push(json!({"at": "0s", "load": {"workload": format!("deployment/{name}"), "daily": daily}}));
     }
-    let outcome = run(objects, json!({"duration": std::env::var("DUR").unwrap_or("168h".into()), "events": events}))?;
+    let outcome = run(objects, json!({"duration": "168h", "events": events}))?;
     println!(
         "seed {seed}, {settings}: {:.0} EUR, {} pod-seconds pending, {} evictions, {} nodes added",
         outcome.cost, outcome.pending_pod_seconds, outcome.totals.evictions, outcome.totals.nodes_added
     );
-    if std::env::var("LOG").is_ok() {
-        println!("SERIES {}", serde_json::to_string(&outcome)?);
-        for e in &outcome.timeline {
-            println!("{} {} {}", e.seconds, e.code, e.message);
-        }
-    }
     Ok(outcome)
 }
 

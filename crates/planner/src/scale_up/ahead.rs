@@ -15,7 +15,7 @@ const SPANS: usize = 3;
 const SPAN: Duration = Duration::from_mins(10);
 const PERIOD: Duration = Duration::from_hours(2);
 
-/// What the growth that is expected soon is worth: a quarter of the period's.
+/// What the growth that is expected soon is worth: half of the period's.
 fn expected_growth(fleet: &Fleet<'_>) -> Option<Money> {
     let (mut spans, mut bought) = (BTreeSet::new(), Money(0));
     for (pool, launch) in fleet.pools.iter().flat_map(|pool| pool.launches.iter().map(move |launch| (pool, launch))) {
@@ -25,7 +25,7 @@ fn expected_growth(fleet: &Fleet<'_>) -> Option<Money> {
             bought = bought + pool.template.price.unwrap_or_default() * launch.count().into();
         }
     }
-    (spans.len() >= SPANS).then_some(Money(bought.0 / 4))
+    (spans.len() >= SPANS).then_some(Money(bought.0 / 2))
 }
 
 /// Whether they differ only in the size of their nodes, as far as most pods care.

@@ -6,6 +6,7 @@ mod expander;
 mod explain;
 mod joint;
 mod packer;
+mod repack;
 mod room;
 mod slots;
 mod solver;
@@ -20,8 +21,9 @@ use self::{
     packer::{Packer, Rules, Share},
 };
 pub(crate) use self::{
+    repack::repack,
     room::Room,
-    slots::{Slot, reservation},
+    slots::{Slot, Vacancies, reservation},
 };
 use crate::{draft::Draft, fleet::Fleet, headroom::Spare, steering::Steering, world::World};
 
@@ -80,9 +82,17 @@ pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, spare: &'a [Spa
         is_for_headroom: false,
     }));
     let tenants = if slots.is_empty() { Vec::new() } else { slots::tenants(fleet, &packer, &slots, &slot_hosts) };
-    let steering = Steering::plan(fleet, &slots, &tenants, draft);
+    world.vacancies = slots::vacancies(fleet, &slots, &tenants);
+    let steering = Steering::plan(fleet, &slots, &tenants, &mut world.vacancies, draft);
     for host in packer.hosts_used().filter(|&host| host < fleet.members.len()) {
         world.promised[host] = true;
+    }
+    // The first nodes of a swap are neither removed nor put to another use while the rest are on their way.
+    let swapping = || slots.iter().filter(|slot| slot.is_for_swap);
+    if swapping().any(|slot| slot.is_out(fleet)) {
+        swapping()
+            .filter_map(|slot| slot.member)
+            .for_each(|host| (world.promised[host], world.closed[host]) = (true, true));
     }
     explain::unplaced(fleet, &mut packer, draft);
     draft.plan.placed_pods = packer.batches.iter().map(|batch| batch.placed).sum();

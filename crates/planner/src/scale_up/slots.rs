@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use model::{Filling, Operation, Phase, Pod, Symbol};
+use model::{Code, Filling, Operation, Phase, Pod, Symbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 use scheduling::HostId;
 
@@ -15,13 +15,15 @@ use super::{
 use crate::fleet::{Fleet, Member, PoolView};
 
 /// How long after a launch has ended its nodes may still be claiming slots, or be reserved.
-const LINGER: Duration = Duration::from_mins(2);
+const LINGER: Duration = Duration::from_mins(5);
 
 pub(crate) struct Slot<'a> {
     pub name: Symbol,
     pub pool: usize,
     /// `None` until its machine has a node.
     pub member: Option<HostId>,
+    /// Whether its pods have yet to be evicted from the nodes that it replaces.
+    pub is_for_swap: bool,
     pods: &'a BTreeMap<Symbol, u32>,
 }
 
@@ -36,6 +38,12 @@ fn kind_of(pod: &Pod) -> Symbol {
     };
     let owner = pod.owner.as_ref().map_or_else(labels, |owner| owner.name.to_string());
     format!("{}/{owner} {}m {}Mi", shape.namespace, shape.requests.cpu, shape.requests.memory >> 20).into()
+}
+
+impl Slot<'_> {
+    pub fn is_out(&self, fleet: &Fleet<'_>) -> bool {
+        self.member.is_none_or(|host| fleet.members[host].is_arriving())
+    }
 }
 
 /// The slots whose nodes are not open to all pods yet.
@@ -55,7 +63,13 @@ fn of_pool<'a>(fleet: &Fleet<'a>, pool: usize) -> Vec<Slot<'a>> {
         let id = model::stable_hash([launch.name.to_string(), launch.spec.started.whole_seconds().to_string()]) as u32;
         let machines = launch.spec.layout.iter().flat_map(|filling| (0..filling.nodes).map(|_| &filling.pods));
         let machines = machines.take(launch.count() as usize).enumerate();
-        machines.map(move |(at, pods)| Slot { name: format!("{id:08x}-{at}").into(), pool, member: None, pods })
+        machines.map(move |(at, pods)| Slot {
+            name: format!("{id:08x}-{at}").into(),
+            pool,
+            member: None,
+            is_for_swap: launch.spec.cause == Code::Consolidated,
+            pods,
+        })
     }));
 
     let is_closed = |member: &Member<'_>| member.is_arriving() || member.is_reserved() || member.node.state.is_none();
@@ -75,7 +89,7 @@ fn of_pool<'a>(fleet: &Fleet<'a>, pool: usize) -> Vec<Slot<'a>> {
     let (stale, awaited) = unclaimed.split_at(unclaimed.len().saturating_sub(new.len() + view.expected as usize));
     awaited.iter().zip(new).for_each(|(&at, host)| slots[at].member = Some(host));
     let is_live = |(at, slot): &(usize, Slot<'_>)| {
-        slot.member.map_or(stale.binary_search(at).is_err(), |host| is_closed(&fleet.members[host]))
+        slot.member.map_or(stale.binary_search(at).is_err(), |host| slot.is_for_swap || is_closed(&fleet.members[host]))
     };
     slots.into_iter().enumerate().filter(is_live).map(|(_, slot)| slot).collect()
 }
@@ -169,6 +183,42 @@ pub(super) fn tenants<'a>(
         tenants.extend(rest.into_iter().zip(places.into_values().flatten()));
     }
     tenants
+}
+
+/// By kind of pod: a node for each place that the slots of swaps still have for it.
+pub(super) fn vacancies(fleet: &Fleet<'_>, slots: &[Slot<'_>], tenants: &[(&Pod, usize)]) -> Vacancies {
+    let mut vacancies = Vacancies::default();
+    for (at, slot, host) in
+        slots.iter().enumerate().filter_map(|(at, slot)| Some((at, slot, slot.member.filter(|_| slot.is_for_swap)?)))
+    {
+        let mut places = slot.pods.clone();
+        for pod in
+            fleet.members[host].pods.iter().chain(tenants.iter().filter(|(_, own)| *own == at).map(|(pod, _)| *pod))
+        {
+            places.entry(kind_of(pod)).and_modify(|pods| *pods = pods.saturating_sub(1));
+        }
+        vacancies.add(host, &places);
+    }
+    vacancies
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Vacancies {
+    by_kind: FxHashMap<Symbol, Vec<HostId>>,
+    pub hosts: FxHashSet<HostId>,
+}
+
+impl Vacancies {
+    pub fn add(&mut self, host: HostId, places: &BTreeMap<Symbol, u32>) {
+        for (kind, pods) in places.iter().filter(|(_, pods)| **pods > 0) {
+            self.hosts.insert(host);
+            self.by_kind.entry(kind.clone()).or_default().extend(std::iter::repeat_n(host, *pods as usize));
+        }
+    }
+
+    pub fn of(&mut self, pod: &Pod) -> Option<&mut Vec<HostId>> {
+        if self.hosts.is_empty() { None } else { self.by_kind.get_mut(&kind_of(pod)) }
+    }
 }
 
 /// The nodes among the slots.

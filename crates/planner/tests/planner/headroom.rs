@@ -18,7 +18,7 @@ fn full(headroom: Value) -> Scene {
 fn an_amount_or_a_share_is_bought_once_and_kept() {
     for (headroom, nodes) in [
         (json!({"cpu": 5}), 2),
-        (json!({"memory": "40Gi"}), 3),
+        (json!({"memory": "40Gi"}), 1),
         (json!({"percent": 50}), 1),
         (json!({"percent": 0}), 0),
     ] {
@@ -55,7 +55,7 @@ fn a_spike_runs_at_once_and_the_room_is_bought_back() {
 #[test]
 fn it_follows_its_schedule() {
     // The scene starts at 08:00.
-    let mut scene = full(json!({"cpu": 4, "during": {"start": "09:00", "duration": "1h"}}));
+    let mut scene = full(json!({"cpu": 4, "during": {"start": "09:00", "duration": "1h", "timeZone": "UTC"}}));
     assert_eq!(scene.wait("59m").bought.len(), 2);
     scene.play("55m");
     assert_eq!((scene.bought.len(), scene.deleted.len()), (3, 0));

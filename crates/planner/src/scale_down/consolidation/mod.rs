@@ -1,11 +1,14 @@
-//! Replacing nodes whose pods fit nowhere else by one that is cheaper, or of a preferred pool.
+//! Replacing nodes whose pods fit nowhere else by cheaper ones, or by those of a preferred pool.
 //!
-//! This only buys the new node, and keeps the old ones' timers running meanwhile. Once it is usable, their pods fit
-//! elsewhere and they go as any unneeded node does, under the same checks.
+//! This only buys the new nodes, and keeps the old ones' timers running meanwhile. Once the new are usable, the pods fit
+//! elsewhere and the old go as any unneeded node does, under the same checks.
+
+mod merge;
+mod repack;
 
 use std::collections::BTreeMap;
 
-use model::{Code, Expander, Money, Operation, OperationType, Pod, Reason, Resources, Sizing, Symbol, some_of};
+use model::{Code, Expander, Filling, Money, Operation, OperationType, Pod, Reason, Resources, Symbol, some_of};
 use scheduling::HostId;
 
 use super::{Floors, candidates::Candidate, delay};
@@ -15,14 +18,9 @@ use crate::{
     draft::Draft,
     fleet::{Fleet, Member, Standing},
     launch,
-    scale_up::{Order, Room},
+    scale_up::Order,
+    steering,
 };
-
-/// The most nodes that one node replaces, and how many are considered for that.
-const LARGEST_GROUP: usize = 8;
-const COMPANIONS: usize = 30;
-/// How many swaps one plan checks against the placement rules.
-const TRIALS: usize = 300;
 
 /// A candidate whose pods fit on no other node.
 pub(super) struct Stranded<'a> {
@@ -34,10 +32,16 @@ pub(super) struct Stranded<'a> {
 }
 
 struct Swap {
-    pool: usize,
+    /// The pool of each, and the pods that are steered to it.
+    new: Vec<(usize, Filling)>,
     /// Positions among the stranded.
     group: Vec<usize>,
-    saving: Money,
+}
+
+impl Swap {
+    fn is_steered(&self) -> bool {
+        self.new.iter().any(|(_, filling)| !filling.pods.is_empty())
+    }
 }
 
 fn has_volumes<'p>(fleet: &Fleet<'_>, mut pods: impl Iterator<Item = &'p Pod>) -> Option<Reason> {
@@ -74,7 +78,6 @@ struct Search<'s, 'f, 'a> {
     /// The usable nodes that stay, and what is free on them.
     holes: Vec<HostId>,
     room_in_holes: Resources,
-    trials: usize,
 }
 
 pub(super) fn plan<'a>(
@@ -99,17 +102,16 @@ pub(super) fn plan<'a>(
     let (mut holes, mut room_in_holes) = (disruptor.world.usable(fleet), Resources::default());
     holes.retain(|&host| fleet.members[host].operation.is_none());
     holes.iter().for_each(|&host| room_in_holes.add(disruptor.world.cluster.free(host), 1));
-    let mut search = Search { fleet, disruptor, floors, stranded, loads, holes, room_in_holes, trials: 0 };
+    let mut search = Search { fleet, disruptor, floors, stranded, loads, holes, room_in_holes };
     search.await_new_nodes();
     if !draft.plan.launches.is_empty() || fleet.history.swapped_in_vain {
         return;
     }
-    let (most, mut swaps) = (search.most_nodes(), Vec::<Swap>::new());
-    for first in 0..search.stranded.len() {
-        if search.trials >= TRIALS || swaps.iter().map(|swap| swap.group.len()).sum::<usize>() >= most {
-            break;
-        }
-        swaps.extend(search.options(first).into_iter().find(|swap| search.try_swap(swap)));
+    let may_steer = fleet.settings.expanders.contains(&Expander::Cheapest) && steering::is_allowed(fleet, draft);
+    let mut swaps = if may_steer { search.repackings() } else { Vec::new() };
+    // In one round, a node that is open to all would draw the pods that are meant for the others.
+    if swaps.is_empty() || fleet.pace == Pace::Preview {
+        swaps.extend(search.merges());
     }
     search.order(swaps, draft);
 }
@@ -117,6 +119,14 @@ pub(super) fn plan<'a>(
 impl<'a> Search<'_, '_, 'a> {
     fn member(&self, at: usize) -> &Member<'a> {
         &self.fleet.members[self.stranded[at].candidate.host]
+    }
+
+    fn price(&self, group: &[usize]) -> Money {
+        group.iter().filter_map(|&at| self.member(at).price).sum()
+    }
+
+    fn is_worth_it(&self, group: &[usize], saving: Money) -> bool {
+        is_worth_it(self.fleet, saving, group.iter().map(|&at| self.stranded[at].candidate.pods.len()).sum())
     }
 
     /// A round buys for no more nodes than may be drained at once, so that few machines are paid for twice.
@@ -153,59 +163,25 @@ impl<'a> Search<'_, '_, 'a> {
         if is_ranked { self.fleet.pools[pool].spec.priority } else { 0 }
     }
 
-    /// For each pool, the groups around `first` that its new node has room for. The best first.
-    fn options(&self, first: usize) -> Vec<Swap> {
-        let (fleet, Some(own_load)) = (self.fleet, &self.loads[first]) else { return Vec::new() };
-        let (room, zone) = (Room::after(fleet, &self.disruptor.world.added), self.member(first).node.zone());
-        let near = (first + 1..self.stranded.len())
-            .filter(|&at| self.loads[at].is_some() && self.member(at).node.zone() == zone);
-        let near = Vec::from_iter(near.take(COMPANIONS));
-        let rank = |at: usize| self.preference(self.stranded[at].candidate.pool);
-        let groups = fleet.pools.iter().enumerate().filter_map(|(pool, view)| {
-            let is_open = view.spec.sizing != Sizing::Fixed
-                && view.template.is_known()
-                && view.failures.last != Some(fleet.now)
-                && !view.failures.tripped
-                && room.can_add(pool)
-                && self.preference(pool) >= rank(first);
-            let (price, mut free) = (view.template.price.filter(|_| is_open)?, view.template.room());
-            let mut with_holes = free.clone();
-            with_holes.add(&self.room_in_holes, 1);
-            with_holes.covers(own_load).then(|| free.add(own_load, -1))?;
-            let mut group = vec![first];
-            for (at, load) in near.iter().filter_map(|&at| Some((at, self.loads[at].as_ref()?))) {
-                if group.len() < LARGEST_GROUP && rank(at) <= self.preference(pool) && free.covers(load) {
-                    free.add(load, -1);
-                    group.push(at);
-                }
-            }
-            Some((pool, price, group))
-        });
-        // A smaller group may pass where the whole breaks a rule.
-        let parts = groups
-            .flat_map(|(pool, price, group)| (1..=group.len()).map(move |size| (pool, price, group[..size].to_vec())));
-        let swaps = parts.filter_map(|(pool, price, group)| {
-            let saving = group.iter().filter_map(|&at| self.member(at).price).sum::<Money>() + price * -1;
-            let evictions = group.iter().map(|&at| self.stranded[at].candidate.pods.len()).sum();
-            let is_better = self.preference(pool) > rank(first) || is_worth_it(fleet, saving, evictions);
-            is_better.then_some(Swap { pool, group, saving })
-        });
-        let mut swaps = Vec::from_iter(swaps);
-        swaps.sort_by_key(|swap| {
-            let stays_in_zone = fleet.pools[swap.pool].spec.zone.as_ref() == zone;
-            std::cmp::Reverse((self.preference(swap.pool), swap.saving, stays_in_zone))
-        });
-        swaps
-    }
-
-    /// The new node must take every pod of a group by itself. Then, wherever the scheduler puts some, the others still
+    /// Unsteered, the new node must take every pod of a group. Then, wherever the scheduler puts some, the others still
     /// have room. A single node's pods fill it from the largest down, as in the drain, and the rest may go elsewhere.
     fn try_swap(&mut self, swap: &Swap) -> bool {
-        self.trials += 1;
         let (fleet, world, mut floors) = (self.fleet, &mut self.disruptor.world, self.floors.clone());
-        let (coming, new) = (world.coming.len(), world.add_node(fleet, swap.pool));
+        let (coming, vacancies, mut new) = (world.coming.len(), world.vacancies.clone(), Vec::new());
+        for (pool, filling) in swap.new.iter().flat_map(|own| (0..own.1.nodes).map(move |_| own)) {
+            let host = world.add_node(fleet, *pool);
+            world.vacancies.add(host, &filling.pods);
+            new.push(host);
+        }
+        let promised = world.promised.clone();
         world.forget_hints();
-        let destinations = [&[new][..], if swap.group.len() == 1 { &self.holes[..] } else { &[] }].concat();
+        let is_other = |host: &HostId| swap.group.iter().all(|&at| self.stranded[at].candidate.host != *host);
+        let holes = self.holes.iter().copied().filter(is_other);
+        let destinations = match swap.group.len() {
+            _ if swap.is_steered() => holes.chain(new).collect(),
+            1 => new.into_iter().chain(holes).collect(),
+            _ => new,
+        };
         let mut moved: Vec<(HostId, _)> = Vec::new();
         for candidate in swap.group.iter().map(|&at| &self.stranded[at].candidate) {
             let moves = |pod: &Pod| blockers::needs_new_place(fleet, pod, fleet.now);
@@ -214,6 +190,7 @@ impl<'a> Search<'_, '_, 'a> {
             else {
                 moved.into_iter().for_each(|(host, moves)| world.move_back(host, moves));
                 world.keep_coming(fleet, coming);
+                (world.vacancies, world.promised) = (vacancies, promised);
                 return false;
             };
             floors.remove(&fleet.members[candidate.host], candidate.pool);
@@ -226,14 +203,16 @@ impl<'a> Search<'_, '_, 'a> {
 
     fn intent(&self, at: usize, swap: &Swap) -> Intent {
         let Candidate { host, pool, .. } = self.stranded[at].candidate;
-        let why = if self.preference(swap.pool) > self.preference(pool) { "is preferred" } else { "costs less" };
-        let message = format!("a node of {} {why}, and would take its pods", self.fleet.pools[swap.pool].name());
+        let why = if self.preference(swap.new[0].0) > self.preference(pool) { "are preferred" } else { "cost less" };
+        let mut pools = Vec::from_iter(swap.new.iter().map(|(pool, _)| self.fleet.pools[*pool].name()));
+        pools.dedup();
+        let message = format!("new nodes of {} {why}, and would take its pods", some_of(&pools, 3));
         Intent::new(host, pool, OperationType::Remove, Reason::new(Code::Consolidated, message))
     }
 
-    /// Why its machine is not bought yet. Nothing is bought for a drain that could not start.
+    /// Why its machines are not bought yet. Nothing is bought for a drain that could not start.
     fn wait(&self, swap: &Swap, draft: &mut Draft) -> Option<Reason> {
-        let (fleet, pool) = (self.fleet, &self.fleet.pools[swap.pool]);
+        let fleet = self.fleet;
         let own = swap.group.iter().find_map(|&at| {
             delay(fleet, &self.stranded[at].candidate, Code::Consolidated, draft)
                 .or_else(|| self.disruptor.delay(&self.intent(at, swap), draft))
@@ -241,7 +220,7 @@ impl<'a> Search<'_, '_, 'a> {
         let is_steady = draft.plan.removals.is_empty()
             && draft.plan.replacements.is_empty()
             && !fleet.snapshot.operations.values().any(Operation::is_open)
-            && launch::may_order(pool);
+            && swap.new.iter().all(|(pool, _)| launch::may_order(&fleet.pools[*pool]));
         own.or_else(|| {
             (!is_steady && fleet.pace == Pace::Live)
                 .then(|| Reason::new(Code::WaitingForProvider, "other nodes are being added or removed first"))
@@ -249,9 +228,12 @@ impl<'a> Search<'_, '_, 'a> {
     }
 
     fn order(&mut self, swaps: Vec<Swap>, draft: &mut Draft) {
-        let (fleet, mut orders) = (self.fleet, BTreeMap::<usize, (u32, Vec<&Symbol>)>::new());
+        let (fleet, mut orders) = (self.fleet, BTreeMap::<usize, (Order<'_>, Vec<&Symbol>)>::new());
+        let mut covered = 0;
         for swap in swaps {
-            let wait = self.wait(&swap, draft);
+            let is_next = || Reason::new(Code::BudgetExhausted, "other nodes are swapped first");
+            let wait = self.wait(&swap, draft).or_else(|| (covered >= self.most_nodes()).then(is_next));
+            covered += if wait.is_none() { swap.group.len() } else { 0 };
             for &at in &swap.group {
                 let intent = self.intent(at, &swap);
                 let reason = wait.as_ref().map_or(intent.cause.clone(), |wait| {
@@ -262,15 +244,17 @@ impl<'a> Search<'_, '_, 'a> {
                     self.disruptor.start(intent, draft);
                 }
             }
-            if wait.is_none() {
-                let (nodes, old) = orders.entry(swap.pool).or_default();
-                *nodes += 1;
-                old.extend(swap.group.iter().map(|&at| &fleet.members[self.stranded[at].candidate.host].node.name));
+            for (pool, filling) in swap.new.into_iter().filter(|_| wait.is_none()) {
+                let (order, old) = orders.entry(pool).or_default();
+                order.nodes += filling.nodes;
+                order.layout.extend((!filling.pods.is_empty()).then_some(filling));
+                let names = swap.group.iter().map(|&at| &fleet.members[self.stranded[at].candidate.host].node.name);
+                old.extend(Vec::from_iter(names.filter(|name| !old.contains(name))));
             }
         }
-        for (pool, (nodes, old)) in orders {
+        for (pool, (order, old)) in orders {
             let reason = Reason::new(Code::Consolidated, format!("to take the place of {}", some_of(&old, 3)));
-            launch::start(&fleet.pools[pool], &Order { nodes, ..Order::default() }, reason, Vec::new(), draft);
+            launch::start(&fleet.pools[pool], &order, reason, Vec::new(), draft);
         }
     }
 }
