@@ -87,10 +87,8 @@ fn plan_with(snapshot: &Snapshot, settings: &Settings, now: Time, pace: Pace, se
     if pace == Pace::Live {
         roll::plan(&mut disruptor, &mut draft);
     }
-    if seeks_savings {
-        disruptor.world.keep_spare(&fleet, &spare);
-    }
-    let unneeded = scale_down::plan(&mut disruptor, seeks_savings, &mut draft);
+
+    let unneeded = scale_down::plan(&mut disruptor, &spare, seeks_savings, &mut draft);
     orders::lowered_sizes(&mut disruptor, &mut draft);
     // In the end, a node that is removed is not also replaced.
     if pace == Pace::Preview {

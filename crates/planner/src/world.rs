@@ -158,7 +158,9 @@ impl<'a> World<'a> {
 
     /// Has the spare pods take the room that is left, and a little more than is bought for, so that nothing flaps.
     pub fn keep_spare(&mut self, fleet: &Fleet<'a>, spare: &'a [Spare]) {
-        let usable = if spare.is_empty() { Vec::new() } else { self.usable(fleet) };
+        let mut usable = if spare.is_empty() { Vec::new() } else { self.usable(fleet) };
+        // Were they to avoid the node with the timer, two nodes could pass that back and forth.
+        usable.sort_by_key(|&host| (self.cluster.free(host).cpu, host));
         let mut spare = Vec::from_iter(spare);
         spare.sort_by_key(|spare| std::cmp::Reverse((spare.pod.shape.requests.cpu, spare.pod.shape.requests.memory)));
         for Spare { pod, count } in spare {
@@ -191,7 +193,8 @@ impl<'a> World<'a> {
         });
         moving.iter().for_each(|(_, occupant)| cluster.unplace(occupant, source));
 
-        let (mut moved, mut steered) = (Vec::<Move<'a>>::with_capacity(moving.len()), Vec::new());
+        let (mut moved, mut steered, mut old_hints) =
+            (Vec::<Move<'a>>::with_capacity(moving.len()), Vec::new(), Vec::new());
         for (pod, original) in &moving {
             let occupant = &if pod.claims.is_empty() { original.clone() } else { cluster.replacement(pod) };
             let hint = self.hints.entry(&pod.shape).or_default();
@@ -215,7 +218,7 @@ impl<'a> World<'a> {
                 let is_unneeded = host.taints.iter().any(|taint| taint.key == well_known::UNNEEDED_TAINT);
                 (self.vacancies.hosts.contains(&id), is_unneeded, cluster.free(id).bulk(), &host.name)
             });
-            *hint = tightest.unwrap_or(*hint);
+            old_hints.push((&pod.shape, std::mem::replace(hint, tightest.unwrap_or(start))));
             if let Some(host) = vacancy.or(tightest.map(|at| destinations[at])) {
                 cluster.place(occupant, host);
                 moved.push(Move { pod, host, before: original.clone(), after: occupant.clone() });
@@ -229,6 +232,8 @@ impl<'a> World<'a> {
             steered
                 .into_iter()
                 .for_each(|(pod, host)| self.vacancies.of(pod).into_iter().for_each(|hosts| hosts.push(host)));
+            // An attempt that fails must not change how the next one goes.
+            self.hints.extend(old_hints.into_iter().rev());
             return Err(Stuck { pod, by_spread });
         }
         self.residents(source).retain(|(pod, _)| !chosen(pod));

@@ -157,12 +157,13 @@ impl Drain {
         {
             return Progress::Blocked(name.clone(), objection.reason);
         }
+        let broken_before = (!options.skip_checks).then_some(draft.now - BROKEN_AFTER);
         let manner = Manner {
             reason: Reason::new(Code::Requested, "its node is being drained"),
             event: None,
             grace: &|pod| options.grace.unwrap_or(pod.grace),
             deletes: options.disable_eviction,
-            broken_before: (!options.skip_checks).then_some(draft.now - BROKEN_AFTER),
+            broken_before: &|_| broken_before,
         };
         // That tally can free itself with time alone.
         draft.reached(draft.now + Duration::from_secs(5));

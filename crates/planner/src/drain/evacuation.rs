@@ -19,7 +19,7 @@ pub(crate) struct Manner<'m> {
     /// Whether pods are deleted rather than evicted, which no budget can refuse.
     pub deletes: bool,
     /// As in [`Budgets::spend`].
-    pub broken_before: Option<Time>,
+    pub broken_before: &'m dyn Fn(&Pod) -> Option<Time>,
 }
 
 impl Manner<'_> {
@@ -59,7 +59,7 @@ impl<'a> Evacuation<'a> {
                 true => Ok(()),
                 false => objection(pod, draft)
                     .or_else(|| await_surge(snapshot, pod, draft))
-                    .map_or_else(|| budgets.spend(pod, manner.broken_before), Err),
+                    .map_or_else(|| budgets.spend(pod, (manner.broken_before)(pod)), Err),
             };
             match permission {
                 Ok(()) => manner.remove(pod, draft),

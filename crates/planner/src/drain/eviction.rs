@@ -139,7 +139,11 @@ impl<'a> Drain<'_, 'a> {
             // A grace period of zero would delete the pod without waiting for it to stop.
             grace: &|pod| grace(pod).max(Duration::from_secs(1)),
             deletes: forced,
-            broken_before: Some(operation.spec.started - fleet.settings.max_drain_stall),
+            // No room is kept for an expendable pod, so its replacement may never come.
+            broken_before: &|pod| {
+                (!(terms.motive.is_scale_down() && fleet.is_expendable(pod)))
+                    .then(|| operation.spec.started - fleet.settings.max_drain_stall)
+            },
         };
         let actions = draft.plan.actions.len();
         let objection = |pod: &Pod, draft: &mut Draft| self.objection(pod, force_at.is_some(), draft);

@@ -17,11 +17,17 @@ use crate::{
     disruption::{Disruptor, Intent},
     draft::Draft,
     fleet::{Fleet, Member, Standing, Totals},
+    headroom::Spare,
     motive::{Motive, evicts_to_save},
 };
 
 /// Returns the members that are unneeded: their timers run, and new pods avoid them.
-pub(crate) fn plan(disruptor: &mut Disruptor<'_, '_>, seeks_savings: bool, draft: &mut Draft) -> BTreeSet<HostId> {
+pub(crate) fn plan<'a>(
+    disruptor: &mut Disruptor<'_, 'a>,
+    spare: &'a [Spare],
+    seeks_savings: bool,
+    draft: &mut Draft,
+) -> BTreeSet<HostId> {
     let fleet = disruptor.fleet;
     strays::clean_up(fleet, draft);
     let must_shrink = fleet.pools.iter().any(|pool| surplus(fleet, pool, pool.staying()).is_some())
@@ -36,6 +42,7 @@ pub(crate) fn plan(disruptor: &mut Disruptor<'_, '_>, seeks_savings: bool, draft
         };
         return (0..fleet.members.len()).filter(is_unneeded).collect();
     }
+    disruptor.world.keep_spare(fleet, spare);
     let mut unneeded = BTreeSet::new();
     let mut keep = |draft: &mut Draft, host: HostId, reason: Reason, timer_runs: bool| {
         let node = fleet.members[host].node;
@@ -83,7 +90,10 @@ pub(crate) fn plan(disruptor: &mut Disruptor<'_, '_>, seeks_savings: bool, draft
                 return Err(Reason::new(Code::NeededForPods, "pods that are pending or moving will need it"));
             }
             let now = draft.now;
-            let moves = |pod: &model::Pod| blockers::needs_new_place(fleet, pod, now);
+            // A pool's bounds come before the headroom.
+            let moves = |pod: &model::Pod| {
+                blockers::needs_new_place(fleet, pod, now) && (is_for_cost(cause.code) || !Spare::is(pod))
+            };
             let moved = world.relocate(host, moves, &destinations, is_for_cost(cause.code));
             moved.map(|_| cause).map_err(|stuck| stuck.reason())
         });

@@ -201,6 +201,16 @@ fn drains_that_are_undone_at_once_slow_down_and_then_stop() {
 }
 
 #[test]
+fn one_launch_after_several_drains_is_one_mistake() {
+    let objects = [pool("p", 4.0), settings(json!({"disruptionBudget": 3}))].into_iter().chain(one_on_each(4, 0.1));
+    let mut scene = Scene::new(objects.chain([min_available("web", 0)])).with_nodes("p", 4);
+    while scene.play("10s").most_machines > 1 {}
+    scene.add([pod("large-1", 4.0)]).play("1m");
+    scene.delete_pod("large-1").add([running("small-1", 0.1, "p-5")]).play("25m");
+    assert_eq!((scene.bought.len(), scene.deleted.len()), (5, 4));
+}
+
+#[test]
 fn a_grace_period_that_the_cache_shows_late_still_moves_the_deadline() {
     let mut scene = draining(web(1).map(|pod| pod.spec(json!({"terminationGracePeriodSeconds": 600}))));
     scene.snapshot.evicting.insert(key("web-1"));

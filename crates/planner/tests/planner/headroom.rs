@@ -102,3 +102,11 @@ fn the_other_zones_have_room_for_the_pods_of_any_one() {
         assert_eq!(after.snapshot.pods.pending().len(), 0, "{lost}");
     }
 }
+
+#[test]
+fn a_lowered_maximum_takes_it_away() {
+    let mut scene = full(json!({"cpu": 4}));
+    scene.play("1m");
+    scene.add([pool("p", 4.0).spec(json!({"maxSize": 2}))]).play("1m");
+    assert_eq!(scene.deleted, ["p-3"]);
+}

@@ -134,11 +134,11 @@ fn no_fault_makes_the_operator_unsafe() {
     }
 }
 
-/// Rare cases: a roll in a pool above its maximum, two nodes that could each go, expendable pods under a budget, and a
-/// request for a node that holds a repair's share.
+/// Rare cases: a roll in a pool above its maximum, two nodes that could each go, with headroom or without, expendable pods
+/// under a budget, and a request for a node that holds a repair's share.
 #[test]
 fn the_rarest_cases_are_safe() {
-    for seed in [631, 1598, 1628, 1663, 2484, 2491, 2632] {
+    for seed in [585, 631, 1598, 1628, 1663, 2484, 2491, 2632, 3375, 3407, 4066, 4265] {
         assert!(trial(seed, None).is_ok(), "seed {seed}");
     }
 }
