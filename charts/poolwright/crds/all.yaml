@@ -1257,6 +1257,11 @@ spec:
               surge:
                 description: "Replace: whether the new machine comes before the drain."
                 type: boolean
+              swaps:
+                description: "Launch: up to a hundred of the nodes that consolidation buys it in place of."
+                items:
+                  type: string
+                type: array
               to:
                 description: "Launch: the group's size after. It is absolute, so that a retry buys nothing twice."
                 format: int32

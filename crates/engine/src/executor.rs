@@ -205,7 +205,8 @@ impl Executor {
             Step::Evict { pod, .. } | Step::DeletePod { pod, .. } => drop(cache.snapshot.evicting.remove(pod)),
             Step::SteerPod { pod, .. } => {
                 cache.snapshot.reserving.remove(pod);
-                if fault == ApiFault::Refused {
+                // PodTolerationRestriction refuses with a server error.
+                if matches!(fault, ApiFault::Refused | ApiFault::Unknown) {
                     cache.snapshot.reservation_refused = Some(now);
                 }
             }

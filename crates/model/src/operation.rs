@@ -71,6 +71,9 @@ pub struct OperationSpec {
     /// Launch: the Replace operations that it buys machines for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<Symbol>,
+    /// Launch: up to a hundred of the nodes that consolidation buys it in place of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub swaps: Vec<Symbol>,
     /// Replace: whether the new machine comes before the drain.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub surge: bool,

@@ -102,6 +102,7 @@ impl Draft {
             machine: None,
             workloads: BTreeMap::new(),
             replaces: Vec::new(),
+            swaps: Vec::new(),
             surge: false,
             roll: None,
             boot_id: None,

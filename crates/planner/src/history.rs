@@ -71,7 +71,7 @@ pub(crate) struct RemovalHistory<'a> {
     pub quiet_until: Option<Time>,
     /// Until when no pod is evicted to save money, because drains keep being undone.
     pub flapping_until: Option<Time>,
-    /// No node has gone since the last that was bought to replace some.
+    /// None of the nodes that the last round of swaps bought for has gone.
     pub swapped_in_vain: bool,
     /// By machine: when it may be tried again, and how it failed.
     retries: BTreeMap<(&'a Symbol, Option<Code>), (Time, &'a Operation)>,
@@ -111,17 +111,16 @@ impl<'a> RemovalHistory<'a> {
         let undone = BTreeMap::from_iter(drains.filter_map(|removal| Some((undoing(removal)?, removal.status.since))));
         let undone = Vec::from_iter(undone.into_values());
         let added = launches.iter().filter(|launch| !matches!(launch.status.phase, Phase::Failed | Phase::Cancelled));
-        let (swaps, added): (Vec<&Operation>, Vec<_>) =
-            added.partition(|launch| launch.spec.cause == Code::Consolidated);
-        let last_added = added.iter().map(|launch| launch.status.since).max();
-        let last_swap =
-            swaps.iter().filter(|swap| !swap.is_open() && is_recent(swap, now)).map(|swap| swap.spec.started).max();
-        let swapped_in_vain = last_swap.is_some_and(|bought| {
-            !removals.iter().any(|removal| {
-                evicts_to_save(removal.spec.cause)
-                    && removal.status.phase == Phase::Succeeded
-                    && removal.spec.started >= bought
-            })
+        let is_swap = |launch: &&&Operation| launch.spec.cause == Code::Consolidated;
+        let last_added = added.filter(|launch| !is_swap(launch)).map(|launch| launch.status.since).max();
+        // An order of several machines can fail and still deliver some.
+        let swaps = launches.iter().filter(is_swap).filter(|swap| {
+            is_recent(swap, now)
+                && (swap.status.phase == Phase::Succeeded || (swap.status.phase == Phase::Failed && swap.count() > 1))
+        });
+        let swapped_in_vain = swaps.clone().map(|swap| swap.spec.started).max().is_some_and(|bought| {
+            let mut replaced = swaps.filter(|swap| swap.spec.started == bought).flat_map(|swap| &swap.spec.swaps);
+            replaced.all(|node| snapshot.nodes.contains_key(node))
         });
 
         let mut failures: BTreeMap<_, Vec<&Operation>> = BTreeMap::new();

@@ -88,6 +88,7 @@ pub(crate) fn start(pool: &PoolView<'_>, order: &Order<'_>, reason: Reason, repl
         to: Some(to),
         pods: sample,
         layout: order.layout.clone(),
+        swaps: order.swaps.iter().take(Operation::MAX_REPLACES).cloned().collect(),
         replaces,
         ..draft.spec(OperationType::Launch, pool.pool, &reason)
     };

@@ -5,12 +5,12 @@
 
 use std::time::Duration;
 
-use model::{Code, Effect, Pod, Reason, Symbol, Taint, Time, well_known};
+use model::{Code, Effect, Pod, Reason, Spread, Symbol, Taint, Time, well_known};
 use rustc_hash::{FxHashMap, FxHashSet};
 use scheduling::{Host, HostId};
 
 use crate::{
-    Pace, Step,
+    Pace, Step, blockers,
     draft::Draft,
     fleet::{Fleet, Member},
     scale_up::{Slot, Vacancies, reservation},
@@ -48,6 +48,21 @@ pub(crate) fn reserved_taint(slot: &str) -> Taint {
 
 pub(crate) fn is_allowed(fleet: &Fleet<'_>, draft: &mut Draft) -> bool {
     fleet.settings.steering && fleet.snapshot.reservation_refused.is_none_or(|time| draft.reached(time + AFTER_REFUSAL))
+}
+
+/// Whether its replacement would wait for a toleration, rather than preempt or leave its zone, and get one at once.
+pub(crate) fn can_follow(fleet: &Fleet<'_>, pod: &Pod) -> bool {
+    let strays =
+        |spread: &Spread| spread.topology_key != well_known::HOSTNAME && (!spread.hard || spread.honours_taints);
+    (pod.shape.never_preempts || pod.shape.priority <= fleet.snapshot.pods.lowest_priority())
+        && pod.scale_up_delay.max(fleet.settings.new_pod_scale_up_delay).is_zero()
+        && !pod.shape.spreads.iter().any(strays)
+}
+
+/// Whether a drain, which may count on reserved room, has a pod that could not follow.
+fn is_in_the_way(fleet: &Fleet<'_>) -> bool {
+    let mut pods = fleet.members.iter().filter(|member| member.is_draining()).flat_map(|member| member.pods.iter());
+    pods.any(|pod| blockers::holds_node(pod, fleet.now) && !can_follow(fleet, pod))
 }
 
 /// Whether the reservation alone would keep off a DaemonSet.
@@ -90,8 +105,14 @@ impl Steering {
         };
         let mut is_awaited = vec![false; slots.len()];
         let is_mixed = differs(|a, b| a.0.shape == b.0.shape) && differs(|a, b| a.1 == b.1);
-        if is_allowed(fleet, draft) {
-            tenants.iter().for_each(|(_, slot)| is_awaited[*slot] = is_mixed || slots[*slot].is_for_swap);
+        if is_allowed(fleet, draft) && !(slots.iter().any(|slot| slot.is_for_swap) && is_in_the_way(fleet)) {
+            let may_enter = |(pod, slot): &&(&Pod, usize)| {
+                pod.reservations.len() < MOST_PER_POD || pod.reservations.contains(&slots[*slot].name)
+            };
+            tenants
+                .iter()
+                .filter(may_enter)
+                .for_each(|(_, slot)| is_awaited[*slot] = is_mixed || slots[*slot].is_for_swap);
             let awaiting = awaiting_evictions(fleet, vacancies);
             is_awaited
                 .iter_mut()
@@ -110,7 +131,7 @@ impl Steering {
             let stored = member.node.state.as_ref().and_then(|state| state.reserved_until);
             let until = stored.into_iter().chain((!member.is_arriving()).then(|| draft.now + wait)).min();
             // A node may need its DaemonSets to become usable. After that, they can wait seconds but not minutes.
-            let must_open = (member.is_arriving() || slot.is_for_swap) && holds_up_daemons(fleet, member);
+            let must_open = (member.is_arriving() || wait > WAIT_FOR_PODS) && holds_up_daemons(fleet, member);
             *is_awaited = *is_awaited && until.is_none_or(|until| !draft.reached(until)) && !must_open;
             let claim = Claim {
                 slot: slot.name.clone(),

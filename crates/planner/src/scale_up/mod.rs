@@ -13,7 +13,7 @@ mod solver;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use model::{Code, Expander, Filling, Money, Phase, Pod, Reason, Resources};
+use model::{Code, Expander, Filling, Money, Phase, Pod, Reason, Resources, Symbol};
 use scheduling::HostId;
 
 use self::{
@@ -39,6 +39,8 @@ pub(crate) struct Order<'a> {
     /// The pods that they are for.
     pub pods: Vec<&'a Pod>,
     pub layout: Vec<Filling>,
+    /// The nodes that they are to take the place of.
+    pub swaps: Vec<Symbol>,
     pub is_for_headroom: bool,
 }
 
@@ -79,7 +81,7 @@ pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, spare: &'a [Spa
         nodes,
         pods,
         layout: if keeps_layouts { layout } else { Vec::new() },
-        is_for_headroom: false,
+        ..Order::default()
     }));
     let tenants = if slots.is_empty() { Vec::new() } else { slots::tenants(fleet, &packer, &slots, &slot_hosts) };
     world.vacancies = slots::vacancies(fleet, &slots, &tenants);

@@ -51,3 +51,13 @@ fn what_consolidation_would_save_is_shown_while_it_is_off() {
     scene.add([settings(json!({"consolidation": true}))]);
     assert_eq!((scene.preview().cost.after, of(&scene).with_consolidation), (Money(3_000_000), None));
 }
+
+#[test]
+fn a_swap_whose_old_nodes_all_stay_is_not_repeated_though_another_node_goes() {
+    let objects = [priced("p", 4.0, "2"), priced("q", 8.0, "3"), settings(json!({"consolidation": true}))];
+    let mut scene = Scene::new(objects.into_iter().chain(one_on_each(2, 3.0))).with_nodes("p", 2);
+    assert_eq!(scene.wait("11m").bought.last().unwrap(), "q");
+    scene.add([budget("web", 2, 0), running("stray-1", 0.1, "q-1")]).play("15m");
+    assert_eq!(scene.deleted, ["q-1"]);
+    assert_eq!(scene.add([budget("web", 1, 1)]).wait("2h").bought.len(), 3);
+}

@@ -93,19 +93,32 @@ fn pods_return_to_the_preferred_pool_when_its_stock_is_back_and_stay_though_it_i
 }
 
 /// The large node has memory to spare. Each of two smaller ones holds its pods only as one large and two small.
-fn one_for_two(settings: Value) -> Outcome {
+fn one_for_two(settings: Value, pod: Value) -> Outcome {
     let small = workload("Deployment", "small", "500m", json!({"replicas": 4}), json!({}));
     let pools = [elastic("a", 8, "3", json!({"size": 1})), elastic("b", 4, "1", json!({}))];
     let short = json!({"scaleDownUnneededTime": "10s", "scaleDownDelayAfterAdd": "10s"});
-    let objects = [&pools[..], &[autoscaler(with(short, settings)), web(2, "3", json!({})), small]].concat();
+    let objects = [&pools[..], &[autoscaler(with(short, settings)), web(2, "3", pod), small]].concat();
     run(&objects, json!({"duration": "12h"}))
 }
 
 #[test]
 fn one_node_gives_way_to_several_only_where_its_pods_can_be_steered() {
-    let outcome = one_for_two(json!({}));
+    let outcome = one_for_two(json!({}), json!({}));
     assert_eq!((sizes(&outcome), outcome.totals.evictions, outcome.totals.nodes_added), (vec![0, 2], 6, 2));
     assert_eq!(outcome.pods_by_node(), [3, 3]);
     assert!(outcome.longest_pending_seconds < 5 && outcome.timeline.iter().all(|entry| entry.seconds < 900));
-    assert_eq!(sizes(&one_for_two(json!({"steering": false}))), [1, 0]);
+    assert_eq!(sizes(&one_for_two(json!({"steering": false}), json!({}))), [1, 0]);
+}
+
+#[test]
+fn pods_that_would_not_wait_for_their_node_are_not_repacked() {
+    let spread = |when: &str, taints: &str| {
+        let selector = json!({"matchLabels": {"app": "web"}});
+        json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": when, "nodeTaintsPolicy": taints, "labelSelector": selector}]})
+    };
+    assert_eq!(sizes(&one_for_two(json!({}), spread("DoNotSchedule", "Ignore"))), [0, 2]);
+    for pod in [json!({"priority": 1000}), spread("ScheduleAnyway", "Ignore"), spread("DoNotSchedule", "Honor")] {
+        assert_eq!(sizes(&one_for_two(json!({}), pod.clone())), [1, 0], "{pod}");
+    }
+    assert_eq!(sizes(&one_for_two(json!({"newPodScaleUpDelay": "2m"}), json!({}))), [1, 0]);
 }

@@ -8,7 +8,7 @@ mod repack;
 
 use std::collections::BTreeMap;
 
-use model::{Code, Expander, Filling, Money, Operation, OperationType, Pod, Reason, Resources, Symbol, some_of};
+use model::{Code, Expander, Filling, Money, Operation, OperationType, Pod, Reason, Resources, some_of};
 use scheduling::HostId;
 
 use super::{Floors, candidates::Candidate, delay};
@@ -228,7 +228,7 @@ impl<'a> Search<'_, '_, 'a> {
     }
 
     fn order(&mut self, swaps: Vec<Swap>, draft: &mut Draft) {
-        let (fleet, mut orders) = (self.fleet, BTreeMap::<usize, (Order<'_>, Vec<&Symbol>)>::new());
+        let (fleet, mut orders) = (self.fleet, BTreeMap::<usize, Order<'_>>::new());
         let mut covered = 0;
         for swap in swaps {
             let is_next = || Reason::new(Code::BudgetExhausted, "other nodes are swapped first");
@@ -245,15 +245,15 @@ impl<'a> Search<'_, '_, 'a> {
                 }
             }
             for (pool, filling) in swap.new.into_iter().filter(|_| wait.is_none()) {
-                let (order, old) = orders.entry(pool).or_default();
+                let order = orders.entry(pool).or_default();
                 order.nodes += filling.nodes;
                 order.layout.extend((!filling.pods.is_empty()).then_some(filling));
                 let names = swap.group.iter().map(|&at| &fleet.members[self.stranded[at].candidate.host].node.name);
-                old.extend(Vec::from_iter(names.filter(|name| !old.contains(name))));
+                order.swaps.extend(Vec::from_iter(names.filter(|name| !order.swaps.contains(name)).cloned()));
             }
         }
-        for (pool, (order, old)) in orders {
-            let reason = Reason::new(Code::Consolidated, format!("to take the place of {}", some_of(&old, 3)));
+        for (pool, order) in orders {
+            let reason = Reason::new(Code::Consolidated, format!("to take the place of {}", some_of(&order.swaps, 3)));
             launch::start(&fleet.pools[pool], &order, reason, Vec::new(), draft);
         }
     }

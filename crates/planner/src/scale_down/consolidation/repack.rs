@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use model::{Money, well_known};
 
 use super::{Search, Swap};
-use crate::scale_up;
+use crate::{scale_up, steering};
 
 /// A group may be this large however small the budget is, and no larger than that however large.
 const GROUP_SIZES: (usize, usize) = (4, 32);
@@ -28,7 +28,12 @@ impl Search<'_, '_, '_> {
     /// At most one for each zone.
     pub(super) fn repackings(&mut self) -> Vec<Swap> {
         let mut zones = BTreeMap::<_, Vec<usize>>::new();
-        for at in (0..self.stranded.len()).filter(|&at| self.loads[at].is_some() && self.waste(at) >= LEAST_WASTE) {
+        let can_follow =
+            |&at: &usize| self.stranded[at].candidate.pods.iter().all(|pod| steering::can_follow(self.fleet, pod));
+        for at in (0..self.stranded.len())
+            .filter(|&at| self.loads[at].is_some() && self.waste(at) >= LEAST_WASTE)
+            .filter(can_follow)
+        {
             zones.entry(self.member(at).node.zone()).or_default().push(at);
         }
         let mut zones = Vec::from_iter(zones.into_values());
