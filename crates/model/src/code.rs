@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 macro_rules! codes {
     ($($code:ident)*) => {
-        /// `docs/reason-codes.md` says what each means.
+        /// `docs/reason-codes.md` and `docs/findings.md` say what each means.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(rename_all = "kebab-case")]
         pub enum Code { $($code,)* }
@@ -49,6 +49,18 @@ codes! {
     WaitingForProvider WaitingForScheduler WaitingForPods WaitingForReplacements WaitingForVolumes
     DeletionDelayed MachineDeleting Done Superseded NeverJoined NeverUsable HelpedNoPod DrainStalled
     LateArrival NodeReplaced
+    // What `why` finds, beside the above.
+    NoReplicaSet ResourceQuota AdmissionRefused PodsMissing RolloutPaused NoRoomToSurge MinReadySeconds DeadlineExceeded
+    ImagePull CrashLoop WrongArchitecture ContainerConfig PodStarting PodNotReady Finalizer NodePressure OperatorAbsent
+    NoMetricsApi NoMetrics HpaInactive HpaBelowTarget HpaWithinTolerance HpaAtMaximum HpaAtMinimum HpaStabilizing
+    HpaHeldByPolicy HpaScaling
+    // What `audit` finds.
+    NoRequests SystemPodWithoutPdb PdbBlocksAll PdbSelectsNothing NoPdb RolloutDeadlock
+    HpaWithoutRequests HpaReplicasConflict HpaVpaConflict HpaExceedsCapacity
+    ZoneLoss ZonalVolumeTrap StatefulOnAutoscaledPool TaintWithoutLabel LabelWithoutTaint TolerationWithoutSelector
+    PodFitsNoPool ToleratesEverything AnnotationNotOnTemplate SuspiciousQuantity
+    PoolUnbounded GpuPoolUngated SmallRootVolume SimilarPoolsUnbalanced MixedArchitectures OldNode ForgottenCordon
+    ReadinessRuleRisk
     // Routine.
     Steered Reconciled Healthy UndeclaredTaint InactiveFields TakenOver
 }

@@ -24,10 +24,12 @@ mod settings;
 mod snapshot;
 mod status;
 mod storage;
+mod survey;
 mod symbol;
 mod taint;
 mod text;
 mod time;
+mod usage;
 pub mod well_known;
 mod workload;
 
@@ -70,10 +72,12 @@ pub use status::{
 pub use storage::{
     AccessModes, Attachment, Claim, ClaimState, CsiVolume, Disk, Storage, StorageCapacity, StorageClass, Volume,
 };
+pub use survey::{ContainerState, Counts, Facts, Reading, Sight, SnapshotInfo, Survey};
 pub use symbol::{Interned, Symbol, stable_hash};
 pub use taint::{Effect, Taint, Toleration};
-pub use text::{counted, likely, printable, some_of};
+pub use text::{counted, likely, printable, shell_word, some_of};
 pub use time::{Time, format_duration, parse_duration};
+pub use usage::Usage;
 pub use workload::{
     Batch, Behaviour, Concurrency, Container, Description, Identity, PodFault, PodTemplate, Strategy, Workload,
 };

@@ -66,11 +66,15 @@ kinds! {
     VerticalPodAutoscaler "autoscaling.k8s.io/v1" "verticalpodautoscalers" true,
     ResourceQuota "v1" "resourcequotas" true,
     Scenario "poolwright.dev/v1alpha1" "scenarios" false,
+    Event "v1" "events" true,
 }
 
 impl Kind {
     /// Those that a plan rests on, and so the operator watches.
     pub const WATCHED: &[Kind] = Kind::ALL.split_at(Kind::CronJob as usize).0;
+
+    /// Those that a simulation rests on.
+    pub const DESCRIBED: &[Kind] = Kind::ALL.split_at(Kind::Event as usize).0;
 
     /// The kind with this name in the API group of `api_version`, whatever the version.
     pub fn find(api_version: &str, name: &str) -> Option<Kind> {

@@ -24,3 +24,9 @@ pub fn likely<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Op
     let distances = known.into_iter().map(|word| (strsim::damerau_levenshtein(&written, &fold(word)), word));
     distances.min().filter(|(distance, word)| *distance <= (word.len() / 4).clamp(1, 3)).map(|(_, word)| word)
 }
+
+/// Quoted for a POSIX shell, if it needs that.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-=:,".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

@@ -32,6 +32,7 @@ pub const DRAIN_ANNOTATION: &str = "poolwright.dev/drain";
 
 pub const SURGE_ANNOTATION: &str = "poolwright.dev/surge-before-eviction";
 pub const RELEASED_ANNOTATION: &str = "poolwright.dev/released";
+pub const IGNORE_ANNOTATION: &str = "poolwright.dev/ignore";
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 

@@ -24,11 +24,12 @@ pub struct Description {
     pub quotas: BTreeMap<Key, BTreeMap<Symbol, Quantity>>,
 }
 
-/// One that runs for as long as its pod does: a main container or a sidecar.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Container {
     pub name: Symbol,
     pub image: Symbol,
+    /// It is listed under `initContainers`, as a sidecar is too.
+    pub is_init: bool,
     pub requests: BTreeMap<Symbol, Quantity>,
     pub limits: BTreeMap<Symbol, Quantity>,
 }
@@ -67,8 +68,10 @@ impl Behaviour {
 pub struct PodTemplate {
     /// As admitted. Its claims are those that every replica shares.
     pub pod: Pod,
-    /// The first is the main one.
+    /// Those that run for as long as the pod does. The first is the main one.
     pub containers: Vec<Container>,
+    /// The init containers that end before those start.
+    pub initializers: Vec<Container>,
     /// The resources that are set for the pod as a whole.
     pub whole: Container,
     /// By the volume's name.
@@ -92,6 +95,21 @@ impl PodTemplate {
         }
         let mut chosen = self.containers.iter().filter(|own| container.is_none_or(|name| own.name == *name));
         chosen.try_fold(Quantity::default(), |sum, own| Ok(sum + amount(&own.requests, resource).ok_or(&own.name)?))
+    }
+
+    /// What a pod that requests `total` takes of a ResourceQuota's entry. `None` if a container does not say.
+    pub fn quota_charge(&self, total: &crate::Resources, entry: &str) -> Option<Quantity> {
+        let (resource, is_limit) = match entry.split_once('.') {
+            _ if matches!(entry, "pods" | "count/pods") => return Some(Quantity::from_units(1)),
+            Some(("limits", resource)) => (resource, true),
+            Some(("requests", resource)) => (resource, false),
+            _ => (entry, false),
+        };
+        let (name, must_say) = (Symbol::from(resource), matches!(resource, "cpu" | "memory"));
+        match is_limit {
+            true => self.limit(&name).or((!must_say).then(Quantity::default)),
+            false => (!must_say || self.request(&name, None).is_ok()).then(|| total.quantity(resource)),
+        }
     }
 
     /// `None` if any container has none.

@@ -104,12 +104,8 @@ impl Api {
             .await
     }
 
-    pub async fn list(&self, kind: Kind, fields: Option<&str>, mut each: impl FnMut(&str)) -> Result<(), Failure> {
-        let mut pages = self.pages(kind, fields);
-        while let Some(page) = pages.next().await? {
-            page.iter().for_each(|item| each(item.get()));
-        }
-        Ok(())
+    pub async fn list(&self, kind: Kind, fields: Option<&str>, each: impl FnMut(&str)) -> Result<(), Failure> {
+        self.pages(kind, fields).for_each(each).await
     }
 
     pub fn pages(&self, kind: Kind, fields: Option<&str>) -> Pages {
@@ -118,6 +114,7 @@ impl Api {
             kind,
             fields: fields.unwrap_or_default().into(),
             labels: String::new(),
+            namespace: None,
             next: Some(String::new()),
             version: String::new(),
         }
@@ -149,12 +146,20 @@ pub(crate) struct Pages {
     kind: Kind,
     fields: String,
     pub labels: String,
+    pub namespace: Option<model::Symbol>,
     next: Option<String>,
     /// The resource version to watch from, once a page has been read.
     pub version: String,
 }
 
 impl Pages {
+    pub async fn for_each(mut self, mut each: impl FnMut(&str)) -> Result<(), Failure> {
+        while let Some(page) = self.next().await? {
+            page.iter().for_each(|item| each(item.get()));
+        }
+        Ok(())
+    }
+
     pub async fn next(&mut self) -> Result<Option<Vec<Box<RawValue>>>, Failure> {
         #[derive(Deserialize)]
         struct Page {
@@ -168,8 +173,9 @@ impl Pages {
             r#continue: String,
         }
         let Some(next) = self.next.take() else { return Ok(None) };
+        let within = |namespace| format!("{}/namespaces/{namespace}/{}", root(self.kind), self.kind.plural());
         let path = query(
-            &collection(self.kind),
+            &self.namespace.as_ref().map_or_else(|| collection(self.kind), within),
             &[
                 ("limit", &PAGE.to_string()),
                 ("continue", &next),

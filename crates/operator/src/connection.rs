@@ -1,14 +1,14 @@
-//! Finding the cluster as kubectl does, and reading all of it once.
+//! Finding the cluster as kubectl does.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use kube::config::{Config, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use model::Kind;
-use objects::{Inventory, Notes};
+
 use providers::virtual_cloud::{Endpoint, KUBECONFIG_EXTENSION};
 
-use crate::api::{Api, Failure};
+use crate::api::Api;
 
 #[derive(Clone, Debug, Default)]
 pub struct Target {
@@ -98,20 +98,5 @@ impl Connection {
     /// The context's namespace.
     pub fn namespace(&self) -> &str {
         self.api.namespace()
-    }
-
-    /// Lists everything that bears on placement. What may not be listed is noted, bar nodes and pods.
-    pub async fn read_into(&self, inventory: &mut Inventory, notes: &mut Notes) -> Result<()> {
-        for &kind in inventory.kinds().iter().filter(|kind| **kind != Kind::Scenario) {
-            match self.api.list(kind, None, |json| inventory.add_live(kind, json, notes)).await {
-                Ok(()) => {}
-                Err(Failure { status: Some(404), .. }) if kind.is_ours() || kind == Kind::VerticalPodAutoscaler => {}
-                Err(failure @ Failure { status: Some(403 | 404), .. }) if !matches!(kind, Kind::Node | Kind::Pod) => {
-                    inventory.mark_incomplete(kind, &failure.message, notes);
-                }
-                Err(failure) => bail!("cannot read the cluster at {}: {failure}", self.server),
-            }
-        }
-        Ok(())
     }
 }

@@ -10,16 +10,22 @@ mod health;
 mod lease;
 mod log;
 mod metrics;
+mod reading;
 pub mod reporter;
 mod rivals;
 mod run;
+mod usage;
+mod view;
 mod watch;
 mod writes;
 
 pub use connection::{Connection, Target};
 pub use drain::{DrainEnd, DrainNews, drain};
 pub use log::describe;
+pub use reading::Denial;
 pub use run::{Options, run};
+pub use usage::Prometheus;
+pub use view::View;
 
 fn now() -> model::Time {
     std::time::SystemTime::now().into()

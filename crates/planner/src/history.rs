@@ -35,6 +35,8 @@ pub(crate) struct Failures {
     /// Those pods do not try this pool at all.
     pub tripped: bool,
     pub backoff: Option<Reason>,
+    /// When that ends.
+    pub retry_at: Option<Time>,
 }
 
 impl Failures {
@@ -61,7 +63,12 @@ impl Failures {
             )
         });
         draft.reached(latest.status.since + MEMORY);
-        Self { last: Some(latest.status.since), tripped: useless >= BREAKER, backoff }
+        Self {
+            last: Some(latest.status.since),
+            tripped: useless >= BREAKER,
+            retry_at: backoff.as_ref().map(|_| until),
+            backoff,
+        }
     }
 }
 

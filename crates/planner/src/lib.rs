@@ -15,6 +15,7 @@ mod launch;
 mod marks;
 mod motive;
 mod orders;
+mod outlook;
 mod plan;
 mod readiness;
 mod release;
@@ -34,10 +35,10 @@ use model::{Operation, Settings, Snapshot, Symbol, Time};
 pub use plan::{
     Action, Cost, GateChange, GateEvent, Gauges, Launch, NodePatch, Notice, Plan, Removal, RollBlocker, RuleTally, Step,
 };
-use scheduling::NewNode;
 
 use crate::{allowance::Allowance, budgets::Budgets, disruption::Disruptor, draft::Draft, fleet::Fleet, world::World};
 
+pub use outlook::{NodeOutlook, Outlook, PoolOutlook, outlook};
 pub use release::release;
 pub use savings::{Obstacle, Savings, savings};
 
@@ -60,6 +61,11 @@ pub fn plan(snapshot: &Snapshot, now: Time, pace: Pace) -> Plan {
 /// A live plan that looks for no savings, which is most of a plan's work. Nodes that are unneeded keep their timers.
 pub fn follow_up(snapshot: &Snapshot, now: Time) -> Plan {
     plan_with(snapshot, &settings_of(snapshot), now, Pace::Live, false)
+}
+
+/// A preview that looks for no savings.
+pub fn growth(snapshot: &Snapshot, now: Time) -> Plan {
+    plan_with(snapshot, &settings_of(snapshot), now, Pace::Preview, false)
 }
 
 fn plan_with(snapshot: &Snapshot, settings: &Settings, now: Time, pace: Pace, seeks_savings: bool) -> Plan {
@@ -109,16 +115,4 @@ fn plan_with(snapshot: &Snapshot, settings: &Settings, now: Time, pace: Pace, se
     draft.plan.is_busy =
         draft.is_waiting() || snapshot.pods.pending().len() > 0 || snapshot.operations.values().any(Operation::is_open);
     draft.finish()
-}
-
-/// For each pool whose nodes are known: the node that it would add.
-pub fn new_nodes(snapshot: &Snapshot, now: Time) -> Vec<(Symbol, NewNode)> {
-    let settings = settings_of(snapshot);
-    let fleet = Fleet::survey(snapshot, &settings, Pace::Preview, &mut Draft::new(snapshot, now));
-    let known = fleet.pools.iter().filter(|pool| pool.template.is_known());
-    known
-        .map(|pool| {
-            (pool.name().clone(), NewNode { host: pool.template.host(0), residents: pool.template.residents.clone() })
-        })
-        .collect()
 }

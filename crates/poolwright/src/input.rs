@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
-use model::{Snapshot, some_of};
+use anyhow::{Result, anyhow, ensure};
+use model::{Snapshot, Survey, Symbol, some_of};
 use objects::{Inventory, Notes};
 use operator::{Connection, Target};
 
@@ -40,43 +40,77 @@ impl Cluster {
 pub struct Input {
     #[command(flatten)]
     pub source: Source,
+    #[command(flatten)]
+    stray: Stray,
+}
+
+#[derive(clap::Args)]
+pub struct Stray {
     /// Caught, to say that -f was meant
     #[arg(hide = true)]
     stray: Vec<String>,
 }
 
+impl Stray {
+    pub fn refuse(&self) -> Result<()> {
+        self.stray.first().map_or(Ok(()), |path| {
+            Err(anyhow!("unexpected argument {path:?}; files are given with -f, as in `-f {path}`"))
+        })
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Source {
-    /// Manifests or dumps: a file, a folder, or - for standard input. Repeatable [default: the live cluster]
-    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
-    pub files: Vec<PathBuf>,
-    /// Lay the files over the live cluster
-    #[arg(long)]
-    live: bool,
-    /// The namespace of objects that name none. Of a live cluster's pending pods, only those in it are considered
-    #[arg(short, long, value_name = "NAME")]
-    namespace: Option<String>,
     #[command(flatten)]
-    pub cluster: Cluster,
+    pub origin: Origin,
     /// The output format
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "text")]
     pub output: Format,
 }
 
+#[derive(clap::Args)]
+pub struct Origin {
+    /// Manifests or dumps: a file, a folder, or - for standard input. Repeatable [default: the live cluster]
+    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
+    pub files: Vec<PathBuf>,
+    /// Lay the files over the live cluster
+    #[arg(long)]
+    pub live: bool,
+    /// The namespace of objects that name none. Findings, and a live cluster's pending pods, are narrowed to it
+    #[arg(short, long, value_name = "NAME")]
+    pub namespace: Option<String>,
+    #[command(flatten)]
+    pub cluster: Cluster,
+}
+
 impl Input {
     pub fn source(&self) -> Result<&Source> {
-        match self.stray.first() {
-            Some(path) => Err(anyhow!("unexpected argument {path:?}; files are given with -f, as in `-f {path}`")),
-            None => Ok(&self.source),
-        }
+        self.stray.refuse().map(|()| &self.source)
     }
 
     pub fn read(&self) -> Result<(Snapshot, Notes)> {
-        self.source()?.read()
+        self.source()?.origin.read()
     }
 }
 
-impl Source {
+impl Origin {
+    pub fn is_live(&self) -> bool {
+        self.live || self.files.is_empty()
+    }
+
+    /// Also returns the namespace of objects that name none.
+    pub fn survey(&self) -> Result<(Survey, Symbol, Notes)> {
+        let (inventory, mut notes) = self.gather(&self.files, |namespace| Inventory::new(namespace).surveying())?;
+        let namespace = inventory.namespace().clone();
+        let survey = inventory.survey(&mut notes)?;
+        let sight = &survey.sight;
+        ensure!(
+            !sight.present.is_empty() || sight.denied.is_empty(),
+            "nothing in the cluster may be listed; ask for the right to list pods, or give -n"
+        );
+        Ok((survey, namespace, notes))
+    }
+
     pub fn read(&self) -> Result<(Snapshot, Notes)> {
         let (inventory, mut notes) = self.gather(&self.files, Inventory::new)?;
         Ok((inventory.finish(&mut notes)?, notes))

@@ -13,7 +13,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 #[command(
     version,
     max_term_width = 100,
-    after_help = "Exit status: 0 fine; 1 a failed expectation, a blocked operation or a failure while running; \
+    after_help = "Exit status: 0 fine; 1 a finding of severity error, a failed expectation, a blocked operation or a failure while running; \
                   2 unusable input or arguments."
 )]
 struct Arguments {
@@ -27,6 +27,16 @@ enum Command {
     Simulate(commands::simulate::Arguments),
     /// Show which nodes would be added and removed, and what they cost
     Plan(commands::plan::Arguments),
+    /// Find the root cause of what is stuck, and a fix
+    Why(commands::why::Arguments),
+    /// Find what will go wrong later
+    Audit(commands::audit::Arguments),
+    /// Recommend requests from observed usage, and price the change in nodes
+    Rightsize(commands::rightsize::Arguments),
+    /// Show pools, zones, utilisation, cost, gates and the operations under way
+    Status(commands::status::Arguments),
+    /// Write a dump without secrets, for the other commands to read
+    Snapshot(commands::snapshot::Arguments),
     /// Show where each pending pod could run
     Fit(input::Input),
     /// Empty nodes, after checking that it can finish. Needs no operator
@@ -101,6 +111,11 @@ fn main() -> ExitCode {
         Command::Simulate(arguments) => commands::simulate::run(&arguments),
         Command::Schema { kind } => commands::install::schema(&kind),
         Command::Plan(arguments) => commands::plan::run(&arguments),
+        Command::Why(arguments) => commands::why::run(&arguments),
+        Command::Audit(arguments) => commands::audit::run(&arguments),
+        Command::Rightsize(arguments) => commands::rightsize::run(&arguments),
+        Command::Status(arguments) => commands::status::run(&arguments),
+        Command::Snapshot(arguments) => commands::snapshot::run(&arguments),
         Command::Fit(arguments) => commands::fit::run(&arguments),
         Command::Sandbox(arguments) => commands::sandbox::run(&arguments),
         Command::Run(arguments) => commands::run::run(&arguments),

@@ -1,6 +1,6 @@
 //! Writing to the terminal. Text from the input passes through here, so that it cannot drive one.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::Result;
 use model::printable;
@@ -13,6 +13,12 @@ pub enum Format {
     Json,
 }
 
+pub fn takes_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
 /// One line on standard error.
 pub fn note(text: &str) {
     // With standard error closed there is nobody left to tell.
@@ -20,7 +26,7 @@ pub fn note(text: &str) {
 }
 
 /// A reader that stops early, like `head`, is no error.
-fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(crate::Failed(error.into()).into()),
@@ -40,6 +46,17 @@ pub fn say(text: &str) -> Result<()> {
 
 pub fn print_json(document: &impl serde::Serialize) -> Result<()> {
     to_stdout(|out| serde_json::to_writer_pretty(&mut *out, document).map_err(Into::into).and_then(|()| writeln!(out)))
+}
+
+/// Split where JSON allows a line break.
+fn json_pieces(json: &str) -> Vec<&str> {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let breaks = |c: char| {
+        is_quoted ^= c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        !is_quoted && matches!(c, ',' | '{')
+    };
+    json.split_inclusive(breaks).collect()
 }
 
 #[derive(Default)]
@@ -67,6 +84,37 @@ impl Page {
             options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation),
         );
         self.0.push('\n');
+    }
+
+    /// A heading that opens with a word of Poolwright's own, in one of the terminal's colours.
+    pub fn marked_heading(&mut self, word: &str, colour: u8, text: &str) {
+        let start = self.0.len() + usize::from(!self.0.is_empty());
+        self.heading(&format!("{word} {text}"));
+        if takes_colour(&io::stdout()) {
+            self.0.replace_range(start..start + word.len(), &format!("\x1b[1;{colour}m{word}\x1b[0m"));
+        }
+    }
+
+    /// Broken over lines so that a shell still reads it as one.
+    pub fn command(&mut self, indent: usize, words: &[String]) {
+        let mut lines = vec![" ".repeat(indent)];
+        for (at, word) in words.iter().enumerate() {
+            let (quoted, mut glue) = (printable(&model::shell_word(word)), if at == 0 { "" } else { " " });
+            for piece in if word.starts_with(['{', '[']) { json_pieces(&quoted) } else { vec![&*quoted] } {
+                if lines.last().is_some_and(|line| at > 0 && line.len() + piece.len() + 3 > WIDTH) {
+                    lines.last_mut().into_iter().filter(|_| !glue.is_empty()).for_each(|line| *line += " \\");
+                    lines.push(" ".repeat(indent + 2));
+                    glue = "";
+                }
+                lines.last_mut().into_iter().for_each(|line| *line += &format!("{glue}{piece}"));
+                glue = "";
+            }
+        }
+        self.0 += &(lines.join("\n") + "\n");
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
     }
 
     pub fn table(&mut self, rows: &[Vec<String>]) {

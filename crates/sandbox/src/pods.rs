@@ -9,6 +9,7 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, Preconditions},
     runtime::{WatchStreamExt, watcher},
 };
+use model::PodFault;
 use serde_json::{Value, json};
 use tokio::{
     task::{AbortHandle, JoinSet},
@@ -71,7 +72,10 @@ fn is_marked_unready(pod: &Pod) -> bool {
     let Some(status) = pod.status.as_ref().filter(|status| status.phase.as_deref() == Some("Running")) else {
         return false;
     };
-    status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status == "False")
+    let is = |kind: &str, value: &str| {
+        status.conditions.iter().flatten().any(|condition| condition.type_ == kind && condition.status == value)
+    };
+    is("Ready", "False") && !is("ContainersReady", "False")
 }
 
 struct Player {
@@ -85,6 +89,35 @@ struct Player {
 impl Player {
     fn timing(&self, name: &str) -> Option<Duration> {
         model::parse_duration(self.pod.annotations().get(&format!("{PREFIX}{name}"))?).ok()
+    }
+
+    fn fault(&self) -> Option<PodFault> {
+        serde_json::from_value(json!(self.pod.annotations().get(&format!("{PREFIX}fault"))?)).ok()
+    }
+
+    /// The status that a kubelet would give it.
+    fn failing(&self, fault: PodFault) -> Value {
+        let mut status = self.status("Running");
+        status["conditions"]
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .skip(1)
+            .for_each(|condition| condition["status"] = json!("False"));
+        let main = &mut status["containerStatuses"][0];
+        main["ready"] = json!(false);
+        match fault {
+            PodFault::ImagePull => {
+                main["state"] = json!({"waiting": {"reason": "ImagePullBackOff", "message": format!("Back-off pulling image {}", main["image"])}});
+                status["phase"] = json!("Pending");
+            }
+            PodFault::CrashLoop => {
+                (main["state"], main["restartCount"]) = (json!({"waiting": {"reason": "CrashLoopBackOff"}}), json!(3));
+                main["lastState"] = json!({"terminated": {"exitCode": 1, "reason": "Error"}});
+            }
+            PodFault::NeverReady => {}
+        }
+        status
     }
 
     fn runs_to_completion(&self) -> bool {
@@ -107,6 +140,13 @@ impl Player {
     async fn live(&self) {
         if self.has_finished() || !self.after(self.timing("start-time").unwrap_or(START_TIME)).await {
             return;
+        }
+        if let Some(fault) = self.fault() {
+            let status = Patch::Strategic(json!({"metadata": {"uid": self.pod.uid()}, "status": self.failing(fault)}));
+            let name = self.pod.name_any();
+            return drop(
+                persist(|| async { self.api.patch_status(&name, &PatchParams::default(), &status).await }).await,
+            );
         }
         self.report("Running").await;
         if self.runs_to_completion() && self.after(self.timing("run-time").unwrap_or(RUN_TIME)).await {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use model::{Code, Reason, Requirement, Symbol, Taint};
 
-/// In the order in which the filters run, so a later one is a nearer miss.
+/// In the order in which the filters run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Misfit {
     ClaimMissing(Symbol),
@@ -43,6 +43,21 @@ impl Misfit {
             Misfit::Spread(_) => Code::TopologySpread,
             Misfit::Affinity(_) => Code::PodAffinity,
             Misfit::AntiAffinity(_) => Code::PodAntiAffinity,
+        }
+    }
+
+    /// How many of the filters a node that gives it has passed, roughly.
+    pub fn nearness(&self) -> u8 {
+        match self {
+            Misfit::ClaimMissing(_)
+            | Misfit::ClaimUnbound(_)
+            | Misfit::ClaimInUse(_)
+            | Misfit::Cordoned
+            | Misfit::Taint(_) => 0,
+            Misfit::NodeSelector(_) => 1,
+            Misfit::HostPort(_) | Misfit::VolumeElsewhere(_) | Misfit::VolumeUnavailable(_) => 2,
+            Misfit::Resource(_) | Misfit::Disk(_) | Misfit::VolumeLimit(_) => 3,
+            Misfit::Spread(_) | Misfit::Affinity(_) | Misfit::AntiAffinity(_) => 4,
         }
     }
 

@@ -46,7 +46,7 @@ fn is_systems(key: &str) -> bool {
         || domains.iter().any(|known| domain == *known || domain.ends_with(&format!(".{known}")))
 }
 
-fn pool_name(group: &str) -> String {
+pub(crate) fn pool_name(group: &str) -> String {
     let last = group.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_lowercase();
     let plain: String = last.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(56).collect();
     Some(plain.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("pool").into()

@@ -1,6 +1,6 @@
 //! Objects in a stream of JSON values, with lists unwrapped.
 
-use std::collections::HashMap;
+use std::{cell::Cell, collections::HashMap};
 
 use model::Kind;
 use serde::Deserialize;
@@ -19,6 +19,8 @@ pub struct Document<'a> {
     pub json: &'a str,
     file: &'a str,
     text: &'a str,
+    /// An offset in the text and the lines before it, so that each document counts only its own.
+    counted: Option<&'a Cell<(usize, usize)>>,
 }
 
 /// A document that outlives its file's text, with its lines still true.
@@ -31,7 +33,14 @@ pub(crate) struct Excerpt {
 
 impl Excerpt {
     pub fn document(&self) -> Document<'_> {
-        Document { api_version: "", kind: &self.kind, json: self.text.trim_start(), file: &self.file, text: &self.text }
+        Document {
+            api_version: "",
+            kind: &self.kind,
+            json: self.text.trim_start(),
+            file: &self.file,
+            text: &self.text,
+            counted: None,
+        }
     }
 }
 
@@ -43,6 +52,18 @@ impl<'a> Document<'a> {
             file: self.file.into(),
             text: "\n".repeat(before.matches('\n').count()) + self.json,
         }
+    }
+
+    pub fn is_snapshot_info(&self) -> bool {
+        self.kind == model::SnapshotInfo::KIND && self.api_version.starts_with(model::well_known::PREFIX)
+    }
+
+    pub(crate) fn line(&self) -> usize {
+        let start = self.json.as_ptr().addr() - self.text.as_ptr().addr();
+        let (from, before) = self.counted.map(Cell::get).filter(|(from, _)| *from <= start).unwrap_or_default();
+        let lines = before + memchr::memchr_iter(b'\n', &self.text.as_bytes()[from..start]).count();
+        self.counted.iter().for_each(|counted| counted.set((start, lines)));
+        lines + 1
     }
 
     /// The objects in one of its fields, which is a list.
@@ -160,9 +181,9 @@ pub(super) fn visit_all(
     notes: &mut Notes,
     visit: &mut Visit<'_>,
 ) -> Result<usize, InputError> {
-    let Contents { api_version, kind, values } = &contents;
+    let (Contents { api_version, kind, values }, counted) = (&contents, Some(&Cell::default()));
     let documents = values.iter().map(|value| value.get()).filter(|json| *json != "null");
-    documents.map(|json| unwrap(Document { api_version, kind, json, file, text }, 0, notes, visit)).sum()
+    documents.map(|json| unwrap(Document { api_version, kind, json, file, text, counted }, 0, notes, visit)).sum()
 }
 
 /// The version and kind of an object that opens with them, as nearly all do, without a pass over the rest.

@@ -14,6 +14,7 @@ use crate::{
         meta::Bare,
         pod::Pod,
         pod_autoscaler::{Horizontal, Vertical},
+        pod_spec::PodSpec,
         requests::ResourceRequirements,
         workload::Workload,
         workload_detail::{self, Particulars, Quota},
@@ -32,12 +33,33 @@ pub(super) struct Details {
 }
 
 fn container(name: &str, image: &Symbol, ResourceRequirements { requests, limits }: ResourceRequirements) -> Container {
-    Container { name: name.into(), image: image.clone(), requests, limits }
+    Container { name: name.into(), image: image.clone(), is_init: false, requests, limits }
 }
 
 fn containers(Pod { spec, .. }: &Pod) -> Vec<Container> {
-    let running = spec.containers.iter().chain(spec.init_containers.iter().filter(|init| init.is_sidecar()));
-    running.map(|own| container(&own.name, &own.image, own.resources.clone())).collect()
+    let main = spec.containers.iter().map(|own| container(&own.name, &own.image, own.resources.clone()));
+    main.chain(init_containers(spec, true)).collect()
+}
+
+fn init_containers(spec: &PodSpec, are_sidecars: bool) -> impl Iterator<Item = Container> {
+    let chosen = spec.init_containers.iter().filter(move |init| init.is_sidecar() == are_sidecars);
+    chosen.map(|own| Container { is_init: true, ..container(&own.name, &own.image, own.resources.clone()) })
+}
+
+/// Without its claims.
+pub(super) fn outline(id: &ObjectRef, admitted: &Pod) -> PodTemplate {
+    let spec = &admitted.spec;
+
+    PodTemplate {
+        pod: admitted.to_model(&id.key),
+        containers: containers(admitted),
+        initializers: init_containers(spec, false).collect(),
+        whole: container("", &Symbol::default(), spec.resources.clone()),
+        runs_to_completion: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure")
+            || matches!(id.kind, Kind::Job | Kind::CronJob),
+        behaviour: workload_detail::behaviour(&admitted.metadata),
+        ..PodTemplate::default()
+    }
 }
 
 impl Inventory {
@@ -48,7 +70,11 @@ impl Inventory {
 
     /// The kinds that it reads.
     pub fn kinds(&self) -> &'static [Kind] {
-        if self.details.is_some() { Kind::ALL } else { Kind::WATCHED }
+        match (&self.survey, &self.details) {
+            (Some(_), _) => Kind::ALL,
+            (_, Some(_)) => Kind::DESCRIBED,
+            _ => Kind::WATCHED,
+        }
     }
 
     /// Has it play the other's Scenario, and none of its own.
@@ -155,7 +181,7 @@ impl Inventory {
     }
 
     /// Everything but the snapshot, which stays here.
-    fn admit_all(&mut self, notes: &mut Notes) -> Description {
+    pub(super) fn admit_all(&mut self, notes: &mut Notes) -> Description {
         let mut details = self.details.take().unwrap_or_default();
         let mut description = std::mem::take(&mut details.description);
         let known = self.workloads.iter().map(|(id, known)| (id, &*known.workload)).chain(&details.cron_jobs);
@@ -199,15 +225,8 @@ impl Inventory {
             note_claim(&claim, notes);
             Some((volume.name.clone(), model::Claim { ephemeral: true, ..claim }))
         });
-        PodTemplate {
-            pod: model::Pod { claims: shared.collect(), ..admitted.to_model(&id.key) },
-            containers: containers(admitted),
-            whole: container("", &Symbol::default(), spec.resources.clone()),
-            ephemeral_claims: ephemeral.collect(),
-            digest: 0,
-            runs_to_completion: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure")
-                || matches!(id.kind, Kind::Job | Kind::CronJob),
-            behaviour: workload_detail::behaviour(&admitted.metadata),
-        }
+        let mut template = PodTemplate { ephemeral_claims: ephemeral.collect(), ..outline(id, admitted) };
+        template.pod.claims = shared.collect();
+        template
     }
 }

@@ -4,6 +4,7 @@ mod description;
 mod inferred_pools;
 mod replicas;
 mod spelling;
+mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,6 +38,7 @@ pub struct Inventory {
     live: bool,
     /// What is kept beyond the snapshot, if that was asked for.
     details: Option<description::Details>,
+    survey: Option<model::Survey>,
 }
 
 impl Inventory {
@@ -53,6 +55,7 @@ impl Inventory {
             in_files: BTreeSet::new(),
             live: false,
             details: None,
+            survey: None,
         }
     }
 
@@ -67,9 +70,14 @@ impl Inventory {
     pub fn add_live(&mut self, kind: Kind, json: &str, notes: &mut Notes) {
         self.live = true;
         *notes.read.entry(kind.name()).or_default() += 1;
+        if kind == Kind::Event {
+            return self.add_event(json);
+        }
         match (self.decode(kind, json, notes), identify(kind, json)) {
-            (Ok((id, Some(decoded))), _) => self.store(id, decoded, None),
-            (Ok(_), _) => {}
+            (Ok((id, decoded)), _) => {
+                self.keep_facts(&id, decoded.as_ref(), json, None);
+                decoded.into_iter().for_each(|decoded| self.store(id.clone(), decoded, None));
+            }
             (Err(problem), Some(id)) => {
                 notes.warn(format!("{id} could not be read: {problem}"));
                 if Kind::WATCHED.contains(&kind) {
@@ -80,7 +88,7 @@ impl Inventory {
         }
     }
 
-    pub fn mark_incomplete(&mut self, kind: Kind, why: &str, notes: &mut Notes) {
+    fn mark_incomplete(&mut self, kind: Kind, why: &str, notes: &mut Notes) {
         if !Kind::WATCHED.contains(&kind) {
             return notes.warn(format!("{} could not be listed, and are left out: {why}", kind.plural()));
         }
@@ -103,6 +111,9 @@ impl Inventory {
     }
 
     pub fn add(&mut self, document: &Document<'_>, notes: &mut Notes) -> Result<(), InputError> {
+        if document.is_snapshot_info() {
+            return self.add_snapshot_info(document.json, notes).map_err(|problem| document.error(&problem));
+        }
         let Some(kind) =
             spelling::recognise(document, self.kinds(), notes).map_err(|problem| document.error(&problem))?
         else {
@@ -111,7 +122,15 @@ impl Inventory {
         if kind == Kind::Scenario {
             return self.keep_scenario(document, notes);
         }
-        let (mut id, decoded) = self.decode(kind, document.json, notes).map_err(|problem| document.error(&problem))?;
+        if kind == Kind::Event {
+            *notes.read.entry(kind.name()).or_default() += 1;
+            self.add_event(document.json);
+            return Ok(());
+        }
+        let bounded = (kind == Kind::NodePool && self.is_surveying()).then(|| survey::bounded(document.json)).flatten();
+        let (mut id, decoded) = self
+            .decode(kind, bounded.as_deref().unwrap_or(document.json), notes)
+            .map_err(|problem| document.error(&problem))?;
         decoded.iter().for_each(|decoded| spelling::warn_of_slips(document, decoded, notes));
         if !self.in_files.insert(id.clone()) {
             if identify(kind, document.json).is_some() {
@@ -123,6 +142,7 @@ impl Inventory {
             }
         }
         *notes.read.entry(kind.name()).or_default() += usize::from(!self.has(&id));
+        self.keep_facts(&id, decoded.as_ref(), document.json, Some(document));
         decoded.into_iter().for_each(|decoded| self.store(id.clone(), decoded, Some(document.file().into())));
         Ok(())
     }
@@ -283,7 +303,7 @@ fn note_claim(claim: &model::Claim, notes: &mut Notes) {
 }
 
 /// Adds the namespaces and the pools that the input only implies.
-fn complete(mut snapshot: Snapshot, notes: &mut Notes) -> Snapshot {
+pub fn complete(mut snapshot: Snapshot, notes: &mut Notes) -> Snapshot {
     for key in
         snapshot.pods.keys().chain(snapshot.daemon_sets.keys()).chain(snapshot.controllers.keys().map(|id| &id.key))
     {

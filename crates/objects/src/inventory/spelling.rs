@@ -43,8 +43,12 @@ pub(super) fn recognise(document: &Document<'_>, wanted: &[Kind], notes: &mut No
     let ours = is_rule || likely(group, ["poolwright.dev", "poolwright.io"]).is_some();
     // Custom resources need a dot in their group, and may have any name.
     if ours || !group.contains('.') || group.ends_with(".k8s.io") {
-        let candidates =
-            || Kind::ALL.iter().copied().filter(|kind| if ours { is_ours(kind) } else { wanted.contains(kind) });
+        let candidates = || {
+            Kind::ALL
+                .iter()
+                .copied()
+                .filter(|kind| if ours { is_ours(kind) } else { wanted.contains(kind) && *kind != Kind::Event })
+        };
         if let Some(kind) = candidates().find(|kind| kind.name() == name) {
             return Err(wrong_version(kind));
         }

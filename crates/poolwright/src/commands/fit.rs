@@ -64,7 +64,8 @@ fn entry<'a>(pod: &Pod, verdict: &'a Verdict, pools: &'a [Symbol]) -> Entry<'a> 
 pub fn run(input: &Input) -> Result<()> {
     let (snapshot, notes) = input.read()?;
     input::report(&notes);
-    let (pools, new_nodes): (Vec<_>, Vec<_>) = planner::new_nodes(&snapshot, super::now()).into_iter().unzip();
+    let known = planner::outlook(&snapshot, super::now()).pools.into_iter().filter(|pool| pool.is_known);
+    let (pools, new_nodes): (Vec<_>, Vec<_>) = known.map(|pool| (pool.name, pool.new_node)).unzip();
     let verdicts = scheduling::judge(&snapshot, &new_nodes);
     if input.source.output == Format::Json {
         let pods = verdicts.iter().map(|(pod, verdict)| entry(pod, verdict, &pools)).collect();

@@ -1,6 +1,8 @@
 //! One module for each command.
 
+pub mod audit;
 pub mod drain;
+mod findings;
 pub mod fit;
 pub mod import;
 pub mod install;
@@ -11,12 +13,15 @@ pub mod pool;
 mod providers;
 pub mod release;
 pub mod report_condition;
+pub mod rightsize;
 pub mod run;
 pub mod sandbox;
 pub mod simulate;
+pub mod snapshot;
+pub mod status;
+pub mod why;
 
 use std::{
-    io::IsTerminal,
     net::SocketAddr,
     time::{Duration, SystemTime},
 };
@@ -33,6 +38,11 @@ pub fn runtime() -> Result<tokio::runtime::Runtime> {
 
 fn now() -> model::Time {
     SystemTime::now().into()
+}
+
+/// Freeing a large cluster piece by piece takes longer than judging it, and the process is about to end.
+fn leave(survey: model::Survey) {
+    std::mem::forget(survey);
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -98,7 +108,7 @@ async fn given_up(timeout: Option<Duration>) -> String {
 }
 
 fn start_logging(verbose: bool, format: Format) {
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let colour = crate::terminal::takes_colour(&std::io::stderr());
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let ours = Targets::new().with_target("poolwright", if verbose { Level::DEBUG } else { Level::INFO });
     let registry = tracing_subscriber::registry();

@@ -127,8 +127,8 @@ async fn revert(connection: &Connection, pool: &Pool) -> Result<()> {
 
 /// By reason: the pods of the old pool, and the pending ones that it would take, which the new pool's nodes refuse.
 fn strandings<'s>(snapshot: &'s Snapshot, old: &str, new: &str) -> BTreeMap<String, Vec<&'s model::Key>> {
-    let nodes = planner::new_nodes(snapshot, super::now());
-    let host = |pool: &str| nodes.iter().find(|(name, _)| name == pool).map(|(_, node)| &node.host);
+    let nodes = planner::outlook(snapshot, super::now()).pools;
+    let host = |pool: &str| nodes.iter().find(|own| own.name == pool && own.is_known).map(|own| &own.new_node.host);
     let needs_old = |pod: &&Pod| match pod.node.as_ref().and_then(|node| snapshot.nodes.get(node)) {
         Some(node) => node.labels.get(well_known::POOL_LABEL).is_some_and(|pool| pool == old),
         None => host(old).is_some_and(|host| host.admits(&pod.shape.filter)),

@@ -15,7 +15,7 @@ use crate::{Failed, terminal};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Manifests to apply once it is up: a file, a folder, or - for standard input. Repeatable
+    /// Manifests or a snapshot to apply once it is up: a file, a folder, or - for standard input. Repeatable
     #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
     files: Vec<PathBuf>,
     /// Start no operator, so that you can run your own with `poolwright run`
@@ -47,21 +47,20 @@ fn read(files: &[PathBuf]) -> Result<Vec<Value>> {
     if !files.is_empty() {
         objects::read_paths(files, &mut notes, &mut |document, notes| {
             inventory.add(document, notes)?;
-            objects.extend((document.kind != model::Kind::Scenario.name()).then(|| document.to_value()).transpose()?);
+            let is_for_cluster = document.kind != model::Kind::Scenario.name() && !document.is_snapshot_info();
+            objects.extend(is_for_cluster.then(|| document.to_value()).transpose()?);
             Ok(())
         })?;
     }
     notes.warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
+    let (snapshot, mut notes) = (inventory.finish(&mut notes)?, Notes::default());
+    let objects = objects::dump::for_sandbox(objects, &snapshot, &mut notes);
+    crate::input::report(&notes);
     Ok(objects)
 }
 
 fn quoted(path: &Path) -> String {
-    let text = path.display().to_string();
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
-        text
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
+    model::shell_word(&path.display().to_string())
 }
 
 async fn serve(objects: Vec<Value>, no_operator: bool) -> Result<()> {

@@ -28,9 +28,11 @@ fn the_published_schemas_are_current() {
 
 #[test]
 fn every_reason_code_is_explained() {
-    let page = read("docs/reason-codes.md");
+    let page = read("docs/reason-codes.md") + &read("docs/findings.md");
     let missing: Vec<_> = Code::ALL.iter().filter(|code| !page.contains(&format!("`{code}`"))).collect();
     assert!(missing.is_empty(), "{missing:?}");
+    let findings = read("docs/findings.md");
+    assert!(diagnosis::AUDIT_CODES.iter().all(|code| findings.contains(&format!("`{code}`"))));
 }
 
 #[test]

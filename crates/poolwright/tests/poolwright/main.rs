@@ -4,6 +4,7 @@
 mod command;
 mod docs;
 mod files;
+mod findings;
 mod import;
 #[cfg(target_os = "linux")]
 mod live;

@@ -19,21 +19,8 @@ impl Quotas {
     }
 }
 
-/// What the pod takes of a quota's entry. `None` if a container does not say.
 fn charge(pod: &SimPod, entry: &str) -> Option<Quantity> {
-    let (resource, is_limit) = match entry.split_once('.') {
-        _ if matches!(entry, "pods" | "count/pods") => return Some(Quantity::from_units(1)),
-        Some(("limits", resource)) => (resource, true),
-        Some(("requests", resource)) => (resource, false),
-        _ => (entry, false),
-    };
-    let (name, must_say) = (Symbol::from(resource), matches!(resource, "cpu" | "memory"));
-    match is_limit {
-        true => pod.template.limit(&name).or((!must_say).then(Quantity::default)),
-        false => {
-            (!must_say || pod.template.request(&name, None).is_ok()).then(|| pod.pod.shape.requests.quantity(resource))
-        }
-    }
+    pod.template.quota_charge(&pod.pod.shape.requests, entry)
 }
 
 impl World {

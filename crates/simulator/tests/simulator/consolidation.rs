@@ -96,9 +96,9 @@ fn pods_return_to_the_preferred_pool_when_its_stock_is_back_and_stay_though_it_i
 fn one_for_two(settings: Value, pod: Value) -> Outcome {
     let small = workload("Deployment", "small", "500m", json!({"replicas": 4}), json!({}));
     let pools = [elastic("a", 8, "3", json!({"size": 1})), elastic("b", 4, "1", json!({}))];
-    let short = json!({"scaleDownUnneededTime": "10s", "scaleDownDelayAfterAdd": "10s"});
-    let objects = [&pools[..], &[autoscaler(with(short, settings)), web(2, "3", pod), small]].concat();
-    run(&objects, json!({"duration": "12h"}))
+
+    let objects = [&pools[..], &[autoscaler(settings), web(2, "3", pod), small]].concat();
+    run(&objects, json!({"duration": "12h", "warmUp": "5m"}))
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn one_node_gives_way_to_several_only_where_its_pods_can_be_steered() {
     let outcome = one_for_two(json!({}), json!({}));
     assert_eq!((sizes(&outcome), outcome.totals.evictions, outcome.totals.nodes_added), (vec![0, 2], 6, 2));
     assert_eq!(outcome.pods_by_node(), [3, 3]);
-    assert!(outcome.longest_pending_seconds < 5 && outcome.timeline.iter().all(|entry| entry.seconds < 900));
+    assert!(outcome.longest_pending_seconds < 5 && outcome.timeline.iter().all(|entry| entry.seconds < 1800));
     assert_eq!(sizes(&one_for_two(json!({"steering": false}), json!({}))), [1, 0]);
 }
 

@@ -1,6 +1,6 @@
 //! One new node in place of one or several. The scheduler needs no steering for that.
 
-use model::{Filling, Sizing};
+use model::Sizing;
 
 use super::{Search, Swap};
 use crate::scale_up::Room;
@@ -64,7 +64,7 @@ impl Search<'_, '_, '_> {
             let stays_in_zone = fleet.pools[*pool].spec.zone.as_ref() == zone;
             std::cmp::Reverse((self.preference(*pool), *saving, stays_in_zone))
         });
-        let unsteered = |pool| vec![(pool, Filling { nodes: 1, pods: Default::default() })];
-        swaps.into_iter().map(|(pool, group, _)| Swap { new: unsteered(pool), group }).collect()
+
+        swaps.into_iter().map(|(pool, group, _)| Swap::unsteered(pool, group)).collect()
     }
 }

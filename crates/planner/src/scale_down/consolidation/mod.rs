@@ -39,6 +39,10 @@ struct Swap {
 }
 
 impl Swap {
+    fn unsteered(pool: usize, group: Vec<usize>) -> Self {
+        Self { new: vec![(pool, Filling { nodes: 1, pods: Default::default() })], group }
+    }
+
     fn is_steered(&self) -> bool {
         self.new.iter().any(|(_, filling)| !filling.pods.is_empty())
     }
@@ -109,7 +113,7 @@ pub(super) fn plan<'a>(
     }
     let may_steer = fleet.settings.expanders.contains(&Expander::Cheapest) && steering::is_allowed(fleet, draft);
     let mut swaps = if may_steer { search.repackings() } else { Vec::new() };
-    // In one round, a node that is open to all would draw the pods that are meant for the others.
+
     if swaps.is_empty() || fleet.pace == Pace::Preview {
         swaps.extend(search.merges());
     }
@@ -229,10 +233,13 @@ impl<'a> Search<'_, '_, 'a> {
 
     fn order(&mut self, swaps: Vec<Swap>, draft: &mut Draft) {
         let (fleet, mut orders) = (self.fleet, BTreeMap::<usize, Order<'_>>::new());
-        let mut covered = 0;
+        let (mut covered, mut is_steered) = (0, None);
         for swap in swaps {
             let is_next = || Reason::new(Code::BudgetExhausted, "other nodes are swapped first");
-            let wait = self.wait(&swap, draft).or_else(|| (covered >= self.most_nodes()).then(is_next));
+            // In one round, a node that is open to all would draw the pods that are meant for the others.
+            let is_unlike = fleet.pace == Pace::Live && is_steered.is_some_and(|others| others != swap.is_steered());
+            let wait = self.wait(&swap, draft).or_else(|| (covered >= self.most_nodes() || is_unlike).then(is_next));
+            is_steered = is_steered.or(wait.is_none().then(|| swap.is_steered()));
             covered += if wait.is_none() { swap.group.len() } else { 0 };
             for &at in &swap.group {
                 let intent = self.intent(at, &swap);

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use model::{Money, well_known};
+use model::{Filling, Money, well_known};
 
 use super::{Search, Swap};
 use crate::{scale_up, steering};
@@ -13,6 +13,14 @@ const GROUP_SIZES: (usize, usize) = (4, 32);
 const LEAST_WASTE: f64 = 0.12;
 /// Old and new nodes are both paid for during some minutes. One part in this many earns that back in about an hour.
 const LEAST_SAVING: i64 = 16;
+
+impl Swap {
+    /// A single node may need no steering, which keeps each pod pending for a moment.
+    fn ways(self) -> Vec<Swap> {
+        let [(pool, Filling { nodes: 1, .. })] = self.new[..] else { return vec![self] };
+        vec![Swap::unsteered(pool, self.group.clone()), self]
+    }
+}
 
 impl Search<'_, '_, '_> {
     fn waste(&self, at: usize) -> f64 {
@@ -51,7 +59,9 @@ impl Search<'_, '_, '_> {
             let mut sizes = vec![timed, nodes.len(), nodes.len() / 2];
             sizes.dedup();
             let mut groups = sizes.into_iter().filter(|size| *size > 0).map(|size| &nodes[..size]);
-            swaps.extend(groups.find_map(|group| self.repack(group).filter(|swap| self.try_swap(swap))));
+            swaps.extend(groups.find_map(|group| {
+                self.repack(group).into_iter().flat_map(Swap::ways).find(|swap| self.try_swap(swap))
+            }));
         }
         swaps
     }

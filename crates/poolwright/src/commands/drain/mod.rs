@@ -123,9 +123,12 @@ impl Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (source, options, is_dry) = (&arguments.source, arguments.options(), arguments.dry_run != DryRun::None);
-    ensure!(is_dry || source.files.is_empty(), "files cannot be drained; add --dry-run to see what would happen");
-    let (mut snapshot, notes) = source.read()?;
-    if source.files.is_empty() {
+    ensure!(
+        is_dry || source.origin.files.is_empty(),
+        "files cannot be drained; add --dry-run to see what would happen"
+    );
+    let (mut snapshot, notes) = source.origin.read()?;
+    if source.origin.files.is_empty() {
         input::report_warnings(&notes)
     } else {
         input::report(&notes)
@@ -173,6 +176,7 @@ fn drain(arguments: &Arguments, nodes: &[Symbol], options: Options) -> Result<()
     let (drain, stop) = (Drain::new(nodes.to_vec(), options), super::given_up(arguments.timeout));
     match arguments
         .source
+        .origin
         .cluster
         .with(async |connection| Ok(operator::drain(connection, drain, stop, show::news()).await))?
     {

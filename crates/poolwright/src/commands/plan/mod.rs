@@ -5,6 +5,7 @@ mod cost;
 use std::{collections::BTreeMap, path::PathBuf, time::Instant};
 
 use anyhow::{Result, anyhow};
+pub use cost::HOURS_A_MONTH;
 use model::{Code, Money, Reason, Snapshot, Symbol, catalogue, counted, some_of};
 use objects::Notes;
 use planner::{Pace, Plan, Removal, Savings, Step};

@@ -161,9 +161,9 @@ impl Progress {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (source, detailed) = (arguments.input.source()?, |namespace: &str| Inventory::new(namespace).detailed());
     [&arguments.report, &arguments.junit].into_iter().flatten().try_for_each(|path| files::check(path))?;
-    let first = source.gather(&source.files, detailed)?;
+    let first = source.origin.gather(&source.origin.files, detailed)?;
     let mut second =
-        (!arguments.compare.is_empty()).then(|| source.gather(&arguments.compare, detailed)).transpose()?;
+        (!arguments.compare.is_empty()).then(|| source.origin.gather(&arguments.compare, detailed)).transpose()?;
     second.iter_mut().for_each(|(inventory, _)| inventory.take_scenario_of(&first.0));
     if let Some((_, notes)) = &mut second {
         let lacking =

@@ -196,6 +196,24 @@ impl Cluster {
         outcome.stdout + &outcome.stderr
     }
 
+    /// Runs a line as a user would paste it.
+    pub async fn shell(&self, line: &str) {
+        let kubectl = self
+            .sandbox
+            .control_plane
+            .tools()
+            .kubectl_directory()
+            .map_or(String::new(), |directory| format!("{}:", directory.display()));
+        let mut shell = std::process::Command::new("sh");
+        shell
+            .args(["-c", line])
+            .env("KUBECONFIG", self.sandbox.kubeconfig())
+            .env("HOME", self.sandbox.directory())
+            .env("PATH", kubectl + &std::env::var("PATH").unwrap());
+        let outcome = tokio::task::spawn_blocking(move || finish(shell, "")).await.unwrap();
+        assert_eq!(outcome.status, 0, "{line}: {}", outcome.stderr);
+    }
+
     /// Waits until the operator, started with `--listen`, shows this line among its metrics.
     pub async fn metric(&self, line: &str) {
         shows_metric(|| self.log(), line).await;

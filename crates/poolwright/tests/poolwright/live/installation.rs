@@ -79,7 +79,7 @@ async fn installed(values: &str) -> Cluster {
     cluster
 }
 
-async fn kubeconfig_of(cluster: &Cluster, account: &str, pod: Option<&Value>) -> PathBuf {
+pub async fn kubeconfig_of(cluster: &Cluster, account: &str, pod: Option<&Value>) -> PathBuf {
     let bound = pod.map(|pod| json!({"kind": "Pod", "apiVersion": "v1", "name": pod["metadata"]["name"]}));
     let asked = json!({"spec": {"audiences": [], "boundObjectRef": bound}});
     let token =

@@ -20,5 +20,7 @@ mod rolls;
 mod sandbox_command;
 mod specs;
 mod steering;
+mod views;
+mod why;
 
 pub use cluster::{eventually, request};

@@ -1,0 +1,72 @@
+//! HorizontalPodAutoscalers that cannot work, or that fight something else.
+
+use model::{Code, Kind, MetricSource, MetricTarget, ObjectRef, Quantity, VerticalMode};
+use serde_json::json;
+
+use crate::{Finding, Fix, Severity, apps::App, case::Case, fix::patch_spec};
+
+pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
+    let checks = [lacks_requests, fights_replicas, fights_vertical];
+    case.apps
+        .values()
+        .filter(|app| app.autoscaler.is_some())
+        .flat_map(|app| checks.iter().filter_map(|check| check(case, app)))
+        .collect()
+}
+
+pub(crate) fn lacks_requests<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
+    let ((id, autoscaler), template) = (app.autoscaler.as_ref()?, case.as_run(app));
+    let (resource, container) = autoscaler.metrics.iter().find_map(|metric| match (&metric.source, metric.target) {
+        (MetricSource::Resource(only), MetricTarget::Utilization(_)) => {
+            Some((&metric.name, template.request(&metric.name, only.as_ref()).err()?))
+        }
+        _ => None,
+    })?;
+    let start = if resource == "cpu" { Quantity::from_millis(100) } else { Quantity::from_units(128 << 20) };
+    let fix = match app.set_resources(&[(container, "requests", resource, start)]) {
+        Some(command) => {
+            Fix::new("Request what it uses; this is a start, and `poolwright rightsize` measures it", [command])
+        }
+        None => Fix::advice("Have the webhook that injects it set a request, or scale on a ContainerResource metric"),
+    };
+    let message = format!(
+        "it scales on {resource} as a share of the requests, and container {container} of {} requests none, so it cannot compute that",
+        app.id
+    );
+    Some(Finding::new(Code::HpaWithoutRequests, Severity::Error, id, message, fix))
+}
+
+fn fights_replicas<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
+    let (id, autoscaler) = app.autoscaler.as_ref().filter(|_| case.facts(&app.id).applies_replicas)?;
+    let message = format!("its manifest gives replicas, so each apply undoes what {} has scaled it to", id.key.name);
+    let fix = Fix::advice(
+        "Take replicas out of the manifest. Run `kubectl apply edit-last-applied` first, or the next apply drops it to 1",
+    );
+    (autoscaler.min < autoscaler.max).then(|| {
+        Finding::new(Code::HpaReplicasConflict, Severity::Warning, &app.id, message, fix).affecting([id.clone()])
+    })
+}
+
+fn fights_vertical<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
+    let (id, autoscaler) = app.autoscaler.as_ref()?;
+    let mut vertical = case.survey.description.vertical.iter();
+    let (key, vertical) = vertical
+        .find(|(_, vertical)| vertical.target.as_ref() == Some(&app.id) && vertical.mode != VerticalMode::Recommends)?;
+    let shared = autoscaler.metrics.iter().find(|metric| {
+        let MetricSource::Resource(only) = &metric.source else { return false };
+        let mut containers =
+            app.template.containers.iter().filter(|own| only.as_ref().is_none_or(|name| *name == own.name));
+        matches!(metric.target, MetricTarget::Utilization(_))
+            && containers.any(|own| vertical.bounds(&own.name, &metric.name).is_some())
+    })?;
+    let other = ObjectRef { kind: Kind::VerticalPodAutoscaler, key: key.clone() };
+    let message = format!(
+        "it scales on {} as a share of the requests, which the VPA {} moves too, so each undoes the other",
+        shared.name, key.name
+    );
+    let fix = Fix::new(
+        "Take that resource out of the VPA's controlledResources, or let it only recommend",
+        [patch_spec(&other, json!({"updatePolicy": {"updateMode": "Off"}}))],
+    );
+    Some(Finding::new(Code::HpaVpaConflict, Severity::Warning, id, message, fix).affecting([other]))
+}

@@ -1,0 +1,75 @@
+//! What will go wrong later.
+
+mod autoscalers;
+mod budgets;
+mod capacity;
+mod pools;
+mod reservations;
+mod rules;
+mod volumes;
+mod workloads;
+mod yard;
+mod zones;
+
+pub(crate) use autoscalers::lacks_requests;
+pub(crate) use budgets::blocks_all;
+use model::{Code, Survey, Time};
+
+use crate::{Report, case::Case};
+
+/// Every code that [`audit`] gives.
+pub const AUDIT_CODES: [Code; 33] = {
+    use Code::*;
+    [
+        NoRequests,
+        BarePod,
+        LocalStorage,
+        SystemPodWithoutPdb,
+        PdbBlocksAll,
+        PdbOverlap,
+        PdbSelectsNothing,
+        NoPdb,
+        RolloutDeadlock,
+        HpaWithoutRequests,
+        HpaReplicasConflict,
+        HpaVpaConflict,
+        HpaExceedsCapacity,
+        ZoneLoss,
+        ZonalVolumeTrap,
+        StatefulOnAutoscaledPool,
+        TaintWithoutLabel,
+        LabelWithoutTaint,
+        TolerationWithoutSelector,
+        PodFitsNoPool,
+        ToleratesEverything,
+        AnnotationNotOnTemplate,
+        SuspiciousQuantity,
+        PoolUnbounded,
+        GpuPoolUngated,
+        SmallRootVolume,
+        SimilarPoolsUnbalanced,
+        MixedArchitectures,
+        OldNode,
+        ForgottenCordon,
+        ReadinessRuleRisk,
+        InvalidSpec,
+        IncompleteView,
+    ]
+};
+
+pub fn audit(survey: &Survey, now: Time) -> Report {
+    let case = Case::new(survey, now);
+    let checks = [
+        workloads::check,
+        budgets::check,
+        autoscalers::check,
+        capacity::check,
+        volumes::check,
+        reservations::check,
+        pools::check,
+        rules::check,
+    ];
+    let mut findings = Vec::from_iter(checks.iter().flat_map(|check| check(&case)));
+    let ignored = case.without_ignored(&mut findings);
+    case.report(findings, ignored)
+}

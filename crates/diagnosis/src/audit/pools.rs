@@ -1,0 +1,246 @@
+//! The hygiene of pools and nodes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use model::{Code, Kind, Limits, Quantity, Sizing, Time, counted, some_of, well_known};
+use planner::PoolOutlook;
+use serde_json::json;
+
+use crate::{
+    Finding, Fix, Severity,
+    case::{Case, named, roughly, zone_of},
+    finding::warning_if,
+    fix::{kubectl, patch_spec},
+};
+
+/// A `maxSize` from here up, and far above the pool's size, bounds nothing.
+const NOMINAL_CEILING: u32 = 500;
+const LEAST_ROOT_VOLUME: i64 = 20_000_000_000;
+/// What a file system on such a volume offers.
+const LEAST_DISK: i64 = 17_000_000_000;
+const OLD: Duration = Duration::from_hours(30 * 24);
+/// A younger cordon is probably somebody's work under way.
+const FORGOTTEN: Duration = Duration::from_hours(1);
+
+pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
+    let checks = [unbounded, ungated, small_root_volume, unbalanced, mixed_architectures];
+    let frozen = case.snapshot.pools.values().filter_map(|pool| {
+        let id = named(Kind::NodePool, &pool.name);
+        Some(Finding::new(
+            Code::InvalidSpec,
+            Severity::Error,
+            &id,
+            format!("the pool is frozen: {}", pool.spec.as_ref().err()?),
+            Fix::new("Correct its spec", [kubectl("edit", &id, &[])]),
+        ))
+    });
+    let of_pools = case.outlook.pools.iter().flat_map(|pool| checks.iter().filter_map(|check| check(case, pool)));
+    of_pools
+        .chain(frozen)
+        .chain(old_nodes(case))
+        .chain((0..case.nodes.len()).filter_map(|at| forgotten_cordon(case, at)))
+        .collect()
+}
+
+fn in_spec(case: &Case<'_>, pool: &PoolOutlook, spec: serde_json::Value) -> Option<crate::Command> {
+    (!case.spec(pool).is_inferred()).then(|| patch_spec(&case.pool_id(pool), spec))
+}
+
+fn unbounded(case: &Case<'_>, pool: &PoolOutlook) -> Option<Finding> {
+    let (id, spec, Limits { max_nodes, max_cpu, max_memory, max_hourly_cost, .. }) =
+        (case.pool_id(pool), case.spec(pool), &case.outlook.settings.limits);
+    let Sizing::Autoscaled { max, .. } = spec.sizing else { return None };
+    let fix = Fix::new(
+        "Set maxSize to what you would pay for, or limits in the Autoscaler",
+        in_spec(case, pool, json!({"maxSize": pool.size.max(pool.bounds.0).max(5).saturating_mul(2)})),
+    );
+    if case.facts(&id).is_unbounded {
+        return Some(Finding::new(
+            Code::PoolUnbounded,
+            Severity::Error,
+            &id,
+            "it is autoscaled and has no maxSize, which the API server refuses",
+            fix,
+        ));
+    }
+    let is_limited = max_nodes.is_some() || max_cpu.or(*max_memory).is_some() || max_hourly_cost.is_some();
+    let cost = pool.price.map_or(String::new(), |price| {
+        format!(", at {:.0} {} an hour", (price * max.into()).as_f64(), case.outlook.settings.currency)
+    });
+    let message = format!(
+        "its maxSize is {max} and the Autoscaler has no limits, so one mistake in a manifest can buy that many nodes{cost}"
+    );
+    (!spec.is_inferred() && !is_limited && max >= NOMINAL_CEILING && max / 5 > pool.size)
+        .then(|| Finding::new(Code::PoolUnbounded, Severity::Warning, &id, message, fix))
+}
+
+fn ungated(case: &Case<'_>, pool: &PoolOutlook) -> Option<Finding> {
+    let (spec, host) = (case.spec(pool), &pool.new_node.host);
+    let (device, _) = host.allocatable.extended.iter().find(|(name, amount)| name.ends_with("/gpu") && *amount > 0)?;
+    let is_gated = !spec.startup_taints.is_empty()
+        || case
+            .snapshot
+            .rules
+            .values()
+            .filter_map(|rule| rule.enforced())
+            .any(|rule| rule.selector.matches(&host.labels));
+    let message = format!(
+        "pool {} offers {device}, and no readiness rule or startup taint keeps pods off a node until its driver works",
+        pool.name
+    );
+    let fix = Fix::advice("Add a NodeReadinessRule for it, with `poolwright report-condition` checking the driver");
+    (!is_gated && !case.survey.sight.denied.contains_key(&Kind::NodeReadinessRule))
+        .then(|| Finding::new(Code::GpuPoolUngated, warning_if(!spec.is_inferred()), &case.pool_id(pool), message, fix))
+}
+
+fn small_root_volume(case: &Case<'_>, pool: &PoolOutlook) -> Option<Finding> {
+    let disk = pool
+        .nodes
+        .first()
+        .map(|&at| case.nodes[at].capacity.storage)
+        .filter(|bytes| (1..LEAST_DISK).contains(bytes) && case.spec(pool).is_inferred());
+    let size = match case.spec(pool).make.root_volume_bytes {
+        Some(bytes) => (bytes < LEAST_ROOT_VOLUME).then(|| Quantity::from_units(bytes).to_string())?,
+        None => format!("{:.0} GB", disk? as f64 / 1e9),
+    };
+    let message =
+        format!("the nodes of pool {} have a root volume of {size}, which images and logs soon fill", pool.name);
+    let fix = Fix::new(
+        "Give it 20G at the least, which replaces its nodes",
+        in_spec(case, pool, json!({"rootVolume": {"size": "50G"}})),
+    );
+    Some(Finding::new(Code::SmallRootVolume, Severity::Warning, &case.pool_id(pool), message, fix))
+}
+
+fn unbalanced(case: &Case<'_>, pool: &PoolOutlook) -> Option<Finding> {
+    let (spec, host) = (case.spec(pool), &pool.new_node.host);
+    let is_similar = |other: &&PoolOutlook| {
+        let (theirs, own) = (case.spec(other), &other.new_node.host);
+        (&theirs.make.node_type, &theirs.labels, theirs.priority, &own.taints, own.allocatable.cpu)
+            == (&spec.make.node_type, &spec.labels, spec.priority, &host.taints, host.allocatable.cpu)
+            && matches!(theirs.sizing, Sizing::Autoscaled { .. })
+    };
+    let similar = Vec::from_iter(case.outlook.pools.iter().filter(is_similar));
+    let mut by_zone = BTreeMap::<_, usize>::new();
+    similar
+        .iter()
+        .for_each(|pool| *by_zone.entry(zone_of(&pool.new_node.host.labels)).or_default() += pool.nodes.len());
+    let (fewest, most) = (*by_zone.values().min()?, *by_zone.values().max()?);
+    let (is_skewed, is_on) = (most > 2 * fewest + 1, case.outlook.settings.balance_similar_node_groups);
+    if similar[0].name != pool.name || by_zone.len() < 2 || is_on || (spec.is_inferred() && !is_skewed) {
+        return None;
+    }
+    let names = some_of(&Vec::from_iter(similar.iter().map(|pool| &pool.name)), 3);
+    let state = if is_skewed {
+        format!("have from {fewest} to {most} nodes in a zone")
+    } else {
+        "nothing makes them grow evenly".into()
+    };
+    let command =
+        case.snapshot.autoscaler.as_ref().map(|_| {
+            patch_spec(&named(Kind::Autoscaler, &"default".into()), json!({"balanceSimilarNodeGroups": true}))
+        });
+    let fix = Fix::new("Set balanceSimilarNodeGroups, or spread the workloads over zones", command);
+    let finding = Finding::new(
+        Code::SimilarPoolsUnbalanced,
+        warning_if(is_skewed),
+        &case.pool_id(pool),
+        format!("the pools {names} differ only in their zone, and {state}"),
+        fix,
+    );
+    Some(finding.affecting(similar.iter().map(|pool| case.pool_id(pool))))
+}
+
+/// It is pinned on the first pool of each architecture but the most common.
+fn mixed_architectures(case: &Case<'_>, pool: &PoolOutlook) -> Option<Finding> {
+    let architecture = |pool: &PoolOutlook| pool.new_node.host.labels.get(well_known::ARCH).cloned();
+    let own = architecture(pool).filter(|own| own != "amd64")?;
+    let (alike, others): (Vec<_>, Vec<_>) =
+        case.outlook.pools.iter().partition(|other| architecture(other).as_ref() == Some(&own));
+    let admit =
+        |pools: &[&PoolOutlook], filter: &model::NodeFilter| pools.iter().any(|pool| pool.new_node.host.admits(filter));
+    let is_torn = |filter: &model::NodeFilter| {
+        admit(&alike, filter)
+            && admit(&others, filter)
+            && !filter.affinity.iter().any(|affinity| affinity.keys().any(|key| key == well_known::ARCH))
+    };
+    let torn = Vec::from_iter(
+        case.apps
+            .values()
+            .filter(|app| !app.is_per_node() && is_torn(&app.pod().shape.filter))
+            .map(|app| app.id.clone()),
+    );
+    if alike[0].name != pool.name || (torn.is_empty() && !(case.apps.is_empty() && is_torn(&Default::default()))) {
+        return None;
+    }
+    let rest = some_of(&Vec::from_iter(BTreeSet::from_iter(others.into_iter().filter_map(architecture))), 2);
+    let who = if torn.is_empty() { "a pod that names no architecture".into() } else { counted(torn.len(), "workload") };
+    let message = format!(
+        "pool {} is {own} and others are {rest}; {who} can land on either, and an image built for one crashes on the other",
+        pool.name
+    );
+    let fix = Fix::advice(format!(
+        "Unless every image is built for both, taint the {own} pools, or select {} in the pods",
+        well_known::ARCH
+    ));
+    Some(Finding::new(Code::MixedArchitectures, Severity::Warning, &case.pool_id(pool), message, fix).affecting(torn))
+}
+
+/// One for each pool.
+fn old_nodes(case: &Case<'_>) -> Vec<Finding> {
+    let mut by_pool = BTreeMap::<_, Vec<&model::Node>>::new();
+    for (node, outlook) in case.nodes.iter().zip(&case.outlook.nodes) {
+        if node.meta.created != Time::default() && case.now.since(node.meta.created) > OLD {
+            by_pool.entry(outlook.pool).or_default().push(node);
+        }
+    }
+    let findings = by_pool.into_iter().map(|(pool, mut nodes)| {
+        nodes.sort_by_key(|node| node.meta.created);
+        let others = if nodes.len() > 1 {
+            format!(", the oldest of {} that are over 30 days old", nodes.len())
+        } else {
+            String::new()
+        };
+        let message = format!(
+            "it was made {} ago{others}. Old nodes miss patches and drift from their image",
+            roughly(case.now.since(nodes[0].meta.created))
+        );
+        let command = pool.and_then(|pool| in_spec(case, &case.outlook.pools[pool], json!({"maxNodeAge": "720h"})));
+        let fix = Fix::new(
+            if command.is_some() { "Have nodes replaced as they age" } else { "Replace or update it" },
+            command,
+        );
+        Finding::new(Code::OldNode, Severity::Info, &named(Kind::Node, &nodes[0].name), message, fix)
+            .affecting(nodes.iter().map(|node| named(Kind::Node, &node.name)))
+    });
+    findings.collect()
+}
+
+fn forgotten_cordon(case: &Case<'_>, at: usize) -> Option<Finding> {
+    let node = case.nodes[at];
+    let since = node
+        .taints
+        .iter()
+        .find(|taint| taint.key == well_known::UNSCHEDULABLE_TAINT)
+        .and_then(|taint| taint.time_added);
+    let is_meant = case.outlook.nodes[at].operation.is_some()
+        || node.drain_by_hand(case.now).is_some()
+        || node.is_held(case.now)
+        || node.state.as_ref().is_some_and(|state| state.cordoned)
+        || node
+            .taints
+            .iter()
+            .any(|taint| taint.key == "ToBeDeletedByClusterAutoscaler" || taint.key.starts_with("karpenter.sh/"))
+        || since.is_some_and(|since| case.now.since(since) < FORGOTTEN);
+    let (id, lasting) = (
+        named(Kind::Node, &node.name),
+        since.map_or(String::new(), |since| format!(" for {}", roughly(case.now.since(since)))),
+    );
+    (node.cordoned && !is_meant).then(|| {
+        let message = format!("it has been cordoned{lasting}, and no drain or operation is seen at work on it, so it is paid for and takes no pods");
+        Finding::new(Code::ForgottenCordon, Severity::Warning, &id, message, Fix::new("Remove it, or give it back", [kubectl("uncordon", &id, &[])]))
+    })
+}

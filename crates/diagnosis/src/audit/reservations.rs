@@ -1,0 +1,124 @@
+//! A reserved pool needs a taint to repel, and a label to attract. Its pods need the toleration and the selector.
+
+use model::{Code, Kind, PoolSpec, Symbol, Taint};
+use planner::PoolOutlook;
+use serde_json::json;
+
+use crate::{
+    Finding, Fix, Severity,
+    apps::App,
+    case::{Case, named},
+    finding::warning_if,
+    fix::patch_spec,
+};
+
+/// In a label's key or value, they say that the pool is not for everybody.
+const RESERVING_WORDS: [&str; 7] = ["dedicated", "reserved", "profile", "workload", "purpose", "team", "role"];
+const COMMON_WORDS: [&str; 6] = ["general", "default", "common", "shared", "worker", "standard"];
+
+pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
+    let of_pools = case
+        .declared_pools()
+        .filter_map(|(pool, spec)| does_not_attract(case, pool, spec).or_else(|| does_not_repel(case, pool, spec)));
+    of_pools.chain(case.apps.values().filter_map(|app| is_not_drawn(case, app))).collect()
+}
+
+fn reserving_taint(pool: &PoolOutlook) -> Option<&Taint> {
+    pool.new_node.host.taints.iter().find(|taint| taint.repels() && !taint.is_passing())
+}
+
+fn open_pools<'c>(case: &'c Case<'_>) -> impl Iterator<Item = &'c PoolOutlook> {
+    case.outlook.pools.iter().filter(|pool| reserving_taint(pool).is_none())
+}
+
+/// A label of its spec that no pool without a taint has.
+fn own_label<'a>(case: &Case<'_>, spec: &'a PoolSpec) -> Option<(&'a Symbol, &'a Symbol)> {
+    spec.labels
+        .iter()
+        .find(|(key, value)| open_pools(case).all(|other| other.new_node.host.labels.value(key) != Some(value)))
+}
+
+fn does_not_attract(case: &Case<'_>, pool: &PoolOutlook, spec: &PoolSpec) -> Option<Finding> {
+    let (taint, host) = (reserving_taint(pool)?, &pool.new_node.host);
+    // A device draws the pods that ask for it, and so does a label that every node has of itself.
+    let is_selected = |app: &App<'_>| {
+        host.admits(&app.pod().shape.filter)
+            && open_pools(case).all(|other| !other.new_node.host.admits(&app.pod().shape.filter))
+    };
+    if own_label(case, spec).is_some()
+        || host.allocatable.extended.iter().any(|(name, _)| name.contains('/'))
+        || case.apps.values().any(|app| !app.is_per_node() && is_selected(app))
+    {
+        return None;
+    }
+    let (id, value) =
+        (named(Kind::NodePool, &pool.name), if taint.value.is_empty() { &pool.name } else { &taint.value });
+    let message =
+        format!("its taint {taint} keeps others off, and it has no label of its own to draw the pods that it is for");
+    let fix = Fix::new(
+        "Add a label, and select it in those pods",
+        [patch_spec(&id, json!({"labels": {taint.key.as_str(): value}}))],
+    );
+    Some(Finding::new(Code::TaintWithoutLabel, Severity::Warning, &id, message, fix))
+}
+
+fn does_not_repel(case: &Case<'_>, pool: &PoolOutlook, spec: &PoolSpec) -> Option<Finding> {
+    let selects = |key: &Symbol| {
+        case.apps.values().any(|app| {
+            let filter = &app.pod().shape.filter;
+            !app.is_per_node()
+                && pool.new_node.host.admits(filter)
+                && (filter.selector.0.iter().any(|own| own.key == *key)
+                    || filter.affinity.iter().any(|affinity| affinity.keys().any(|own| own == key)))
+        })
+    };
+    let is_special = |(key, value): &(&Symbol, &Symbol)| {
+        open_pools(case).any(|other| other.new_node.host.labels.value(key) != Some(value))
+            && !COMMON_WORDS.iter().any(|word| value.contains(word))
+            && (selects(key) || RESERVING_WORDS.iter().any(|word| key.contains(word)))
+    };
+    let (key, value) = spec.labels.iter().find(is_special).filter(|_| reserving_taint(pool).is_none())?;
+    let (id, message) = (
+        named(Kind::NodePool, &pool.name),
+        format!(
+            "its label {key}={value} sets it apart, and no taint keeps other pods off, so they can fill its nodes and keep them"
+        ),
+    );
+    let taints = Vec::from_iter(spec.taints.iter().cloned().chain([Taint::new(key, value, model::Effect::NoSchedule)]));
+    let fix = Fix::new(
+        "If it is reserved, let its pods tolerate this taint, and then add it",
+        [patch_spec(&id, json!({"taints": taints}))],
+    );
+    Some(Finding::new(Code::LabelWithoutTaint, warning_if(selects(key)), &id, message, fix))
+}
+
+fn is_not_drawn<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
+    let shape = &app.pod().shape;
+    let takes = |pool: &&PoolOutlook| {
+        pool.new_node.host.admits(&shape.filter) && pool.new_node.host.allocatable.covers(&shape.requests)
+    };
+    let is_named = |taint: &&Taint| {
+        shape.filter.tolerations.iter().any(|own| own.key.is_some() && own.tolerates(taint))
+            && taint.key != "CriticalAddonsOnly"
+    };
+    let (pool, taint) = case
+        .outlook
+        .pools
+        .iter()
+        .filter(takes)
+        .find_map(|pool| Some((pool, reserving_taint(pool).filter(is_named)?)))?;
+    let other = open_pools(case).find(takes).filter(|_| !app.is_per_node() && shape.preferences.nodes.is_empty())?;
+    let command = own_label(case, case.spec(pool))
+        .and_then(|(key, value)| app.patch_template(json!({"spec": {"nodeSelector": {key.as_str(): value}}})));
+    let message = format!(
+        "it tolerates the taint {taint} of pool {}, and selects nothing there, so it may as well run on {}",
+        pool.name, other.name
+    );
+    Some(Finding::new(
+        Code::TolerationWithoutSelector,
+        Severity::Warning,
+        &app.id,
+        message,
+        Fix::new("If it belongs in that pool, select it", command),
+    ))
+}

@@ -1,0 +1,164 @@
+//! Zonal volumes at odds with a spread or with the pools, and data on nodes that come and go.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use model::{ClaimState, Code, Key, Kind, Mode, NodeSelector, Operator, Pod, SafeToEvict, Sizing, Symbol, some_of};
+use scheduling::Host;
+use serde_json::json;
+
+use crate::{
+    Finding, Fix, Severity,
+    apps::App,
+    case::{Case, zone_of},
+    finding::{error_if, warning_if},
+};
+
+type Zones<'a> = BTreeSet<&'a Symbol>;
+
+pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
+    let with_volumes = case.apps.values().filter(|app| app.serves() && app.running().any(|pod| !pod.claims.is_empty()));
+    with_volumes.flat_map(|app| trap(case, app).into_iter().chain(evictable(case, app))).collect()
+}
+
+fn zones_of(selector: &NodeSelector) -> Option<Zones<'_>> {
+    let terms = selector
+        .0
+        .iter()
+        .map(|term| term.labels.0.iter().find(|own| own.key.ends_with("/zone") && own.operator == Operator::In));
+    Some(terms.collect::<Option<Vec<_>>>()?.into_iter().flat_map(|own| &own.values).collect())
+}
+
+/// The zones that one of its volumes is, or will be, confined to.
+fn confinement<'a>(case: &Case<'a>, pod: &'a Pod) -> Option<(&'a Symbol, Zones<'a>)> {
+    let storage = &case.snapshot.storage;
+    pod.claims.iter().find_map(|name| {
+        let claim = storage.claims.get(&Key::new(&pod.key.namespace, name))?;
+        let zones = match &claim.state {
+            ClaimState::Bound(volume) | ClaimState::Binding(volume) => {
+                let volume = storage.volumes.get(volume)?;
+                volume
+                    .node_affinity
+                    .as_ref()
+                    .and_then(zones_of)
+                    .or_else(|| Some([zone_of(&volume.labels).filter(|zone| !zone.contains("__"))?].into()))
+            }
+            _ => zones_of(storage.classes.get(claim.class.as_ref()?)?.allowed_topologies.as_ref()?),
+        };
+        Some((name, zones?))
+    })
+}
+
+/// The zones in which a pool, or a node outside the pools, admits the pod.
+fn havens<'c>(case: &'c Case<'_>, pod: &Pod) -> Zones<'c> {
+    let pools = case
+        .outlook
+        .pools
+        .iter()
+        .filter(|pool| pool.bounds.1 > 0 && pool.new_node.host.admits(&pod.shape.filter))
+        .map(|pool| &pool.new_node.host.labels);
+    let nodes = case
+        .nodes
+        .iter()
+        .zip(&case.outlook.nodes)
+        .filter(|(node, own)| own.pool.is_none() && Host::of(node, case.snapshot).admits(&pod.shape.filter));
+    pools.chain(nodes.map(|(node, _)| &node.labels)).filter_map(zone_of).collect()
+}
+
+fn trap<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
+    let (havens, storage) = (havens(case, app.pod()), &case.snapshot.storage);
+    let confined = Vec::from_iter(app.running().filter_map(|pod| confinement(case, pod)));
+    let found = |is_certain: bool, message: String, advice: &str| {
+        Some(Finding::new(Code::ZonalVolumeTrap, error_if(is_certain), &app.id, message, Fix::advice(advice)))
+    };
+    let named = |zones: &Zones<'_>| some_of(&Vec::from_iter(zones), 3);
+    if let Some((claim, zones)) = confined.iter().find(|(_, zones)| !havens.is_empty() && zones.is_disjoint(&havens)) {
+        let message = format!(
+            "the volume of claim {claim} is confined to zone {}, and the pools that could host its pod are in {}",
+            named(zones),
+            named(&havens)
+        );
+        return found(true, message, "Add a pool in the volume's zone, or move the data to a new volume");
+    }
+    let spread = app
+        .pod()
+        .shape
+        .spreads
+        .iter()
+        .find(|spread| spread.hard && spread.topology_key.ends_with("/zone"))
+        .filter(|_| havens.len() > 1)?;
+    let mut counts = BTreeMap::<_, u32>::from_iter(havens.iter().map(|zone| (*zone, 0)));
+    confined
+        .iter()
+        .filter(|(_, zones)| zones.len() == 1)
+        .flat_map(|(_, zones)| zones)
+        .for_each(|zone| *counts.entry(zone).or_default() += 1);
+    // The pods that are not confined can even things out.
+    let (fullest, most) = counts.iter().max_by_key(|(_, count)| **count)?;
+    let needed: u32 = counts.values().map(|count| most.saturating_sub(spread.max_skew).saturating_sub(*count)).sum();
+    if needed > app.running().count() as u32 - counts.values().sum::<u32>() {
+        let message = format!(
+            "{most} of its pods are tied to zone {fullest} by their volumes, which its hard spread (maxSkew {}) does not allow, so one that restarts stays pending",
+            spread.max_skew
+        );
+        return found(false, message, "Make the spread ScheduleAnyway, or move a volume to another zone");
+    }
+    let binds_early = app
+        .running()
+        .flat_map(|pod| pod.claims.iter().filter_map(|name| storage.claims.get(&Key::new(&pod.key.namespace, name))))
+        .find_map(|claim| {
+            let name = claim.class.as_ref().filter(|_| {
+                !matches!(claim.state, ClaimState::Bound(_)) && !claim.modes.includes(model::AccessModes::MANY_NODES)
+            })?;
+            storage.classes.get(name).filter(|class| !class.waits_for_consumer).map(|_| name)
+        });
+    let message = format!(
+        "the StorageClass {} picks a volume's zone before its pod has a node, which may not be the zone that its hard spread needs",
+        binds_early.filter(|_| app.replicas() > spread.max_skew)?
+    );
+    found(false, message, "Use a class with volumeBindingMode: WaitForFirstConsumer")
+}
+
+fn evictable<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
+    let (pod, claims) = (app.pod(), &case.snapshot.storage.claims);
+    let keeps_data = |own: &Pod| {
+        own.claims.iter().any(|name| {
+            claims
+                .get(&Key::new(&own.key.namespace, name))
+                .is_none_or(|claim| !claim.ephemeral && !claim.modes.includes(model::AccessModes::MANY_NODES))
+        })
+    };
+    let is_decided =
+        matches!(pod.safe_to_evict, Some(SafeToEvict::Yes | SafeToEvict::No)) || pod.undisturbed_until.is_some();
+    let is_pinned =
+        app.is_bare() || (pod.local_volume.is_some() && case.outlook.settings.skip_nodes_with_local_storage);
+    if is_decided || is_pinned || case.outlook.settings.scale_down_disabled || !app.running().any(keeps_data) {
+        return None;
+    }
+    let budgets = case.budgets_of(app);
+    let mut shrinking = case.declared_pools().filter(|(_, spec)| {
+        spec.mode == Mode::Manage && matches!(spec.sizing, Sizing::Autoscaled { min, max } if min < max)
+    });
+    let (pool, _) = shrinking.find(|(pool, _)| pool.new_node.host.admits(&pod.shape.filter))?;
+    if budgets.iter().any(|key| super::blocks_all(case, key, App::replicas).is_some()) {
+        return None;
+    }
+    let message = format!(
+        "it keeps data in a volume and may run on the autoscaled pool {}, so scale-down can evict it just to save a node",
+        pool.name
+    );
+    let mark = app.patch_template(
+        json!({"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}}),
+    );
+    let severity = if app.id.kind == Kind::StatefulSet || app.replicas() == 1 {
+        warning_if(budgets.is_empty() || app.replicas() == 1)
+    } else {
+        Severity::Info
+    };
+    Some(Finding::new(
+        Code::StatefulOnAutoscaledPool,
+        severity,
+        &app.id,
+        message,
+        Fix::new("Give it a pool of fixed size; or mark it, which also holds rolls up", mark),
+    ))
+}

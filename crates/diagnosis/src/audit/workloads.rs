@@ -1,0 +1,155 @@
+//! What one workload's own spec gets wrong.
+
+use model::{Code, Container, Effect, Kind, Quantity, SafeToEvict, Symbol, Taint, some_of, well_known};
+use serde_json::{Map, json};
+
+use crate::{
+    Finding, Fix, Severity,
+    apps::App,
+    case::Case,
+    finding::{error_if, warning_if},
+};
+
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+/// More than nearly any machine has.
+const MOST_CORES: i64 = 100;
+
+pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
+    let checks = [no_requests, suspicious_quantity, pins_its_node, misplaced_annotations, tolerates_everything];
+    case.apps.values().flat_map(|app| checks.iter().filter_map(|check| check(case, app))).collect()
+}
+
+/// The finding, with the other pods that the workload stands for.
+fn about(app: &App<'_>, code: Code, severity: Severity, message: String, fix: Fix) -> Option<Finding> {
+    let others = app.pods.iter().filter(|_| app.id.kind == Kind::Pod).map(|pod| pod.reference());
+    Some(Finding::new(code, severity, &app.id, message, fix).affecting(others))
+}
+
+fn no_requests<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
+    let template = case.as_run(app);
+    let lacks = |container: &Container| {
+        let names = ["cpu", "memory"]
+            .into_iter()
+            .filter(|name| [container, &template.whole].iter().all(|own| !own.requests.contains_key(&(*name).into())));
+        Some(Vec::from_iter(names).join(" or "))
+            .filter(|names| !names.is_empty())
+            .map(|names| format!("container {} requests no {names}", container.name))
+    };
+    let lacking = Vec::from_iter(template.containers.iter().filter_map(lacks));
+    let message = format!("{}, so nodes are neither added nor kept for what it uses", some_of(&lacking, 3));
+    let fix = Fix::advice("Request what it uses, which `poolwright rightsize` measures");
+    about(app, Code::NoRequests, warning_if(!app.is_per_node() && !template.runs_to_completion), message, fix)
+        .filter(|_| !lacking.is_empty())
+}
+
+/// What was probably meant.
+fn correction(resource: &Symbol, amount: Quantity) -> Option<Option<Quantity>> {
+    match resource.as_str() {
+        "memory" | "ephemeral-storage" if amount.millis() > 0 && amount.units() < 1 << 20 => {
+            Some(match amount.millis() {
+                millis if millis % 1000 != 0 => Some(Quantity::from_units(millis << 20)),
+                millis if (32_000..=65_536_000).contains(&millis) => Some(Quantity::from_units((millis / 1000) << 20)),
+                _ => None,
+            })
+        }
+        "cpu" if amount.units() >= MOST_CORES => {
+            Some((amount.units() < 100_000).then(|| Quantity::from_millis(amount.units())))
+        }
+        _ => None,
+    }
+}
+
+fn suspicious_quantity<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
+    let is_offered = |amount: Quantity| case.outlook.pools.iter().any(|pool| pool.capacity.cpu >= amount.millis());
+    let (mut slips, mut corrections) = (Vec::new(), Vec::new());
+    for container in app.template.containers.iter().chain(&app.template.initializers).chain([&app.template.whole]) {
+        for (field, list) in [("requests", &container.requests), ("limits", &container.limits)] {
+            for (resource, &amount) in
+                list.iter().filter(|(resource, amount)| *resource != "cpu" || !is_offered(**amount))
+            {
+                let Some(meant) = correction(resource, amount) else { continue };
+                let what = if resource == "cpu" {
+                    format!("{} whole cores", amount.units())
+                } else {
+                    format!("{} bytes", amount.as_f64())
+                };
+                slips.push((
+                    field,
+                    format!(
+                        "{field}.{resource} of {} is {amount}, which is {what}",
+                        if container.name.is_empty() { "the pod" } else { &container.name }
+                    ),
+                ));
+                corrections.push(meant.map(|meant| (&container.name, field, resource.as_str(), meant)));
+            }
+        }
+    }
+    let command = corrections.into_iter().collect::<Option<Vec<_>>>().and_then(|all| app.set_resources(&all));
+    let (is_fatal, slips) = (
+        slips.iter().any(|(field, text)| *field == "limits" && text.ends_with("bytes")),
+        Vec::from_iter(slips.into_iter().map(|(_, text)| text)),
+    );
+    let fix = Fix::new("Write the unit: Mi or Gi for memory, and m for thousandths of a core", command);
+    about(app, Code::SuspiciousQuantity, error_if(is_fatal), some_of(&slips, 2), fix).filter(|_| !slips.is_empty())
+}
+
+fn pins_its_node<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
+    let (pod, settings, ends) = (app.pod(), &case.outlook.settings, app.template.runs_to_completion);
+    // Whoever has marked it either way has decided.
+    if app.is_per_node() || pod.safe_to_evict.is_some() || pod.shape.priority < settings.expendable_pods_priority_cutoff
+    {
+        return None;
+    }
+    let mark = app.patch_template(json!({"metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}));
+    if app.is_bare() {
+        let message = format!(
+            "nothing would make it again, so it keeps its node from scale-down and rolls{}",
+            if ends { " until it ends" } else { "" }
+        );
+        about(
+            app,
+            Code::BarePod,
+            warning_if(!ends),
+            message,
+            Fix::advice(format!("Run it from a {}", if ends { "Job" } else { "Deployment" })),
+        )
+    } else if ends || app.replicas() == 0 {
+        None
+    } else {
+        let volume = pod.local_volume.as_ref().filter(|_| settings.skip_nodes_with_local_storage)?;
+        let message = format!("its volume {volume} is on the node's disk, so scale-down leaves its nodes alone");
+        about(app, Code::LocalStorage, Severity::Info, message, Fix::new("If that data may be lost, say so", mark))
+    }
+}
+
+fn misplaced_annotations<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
+    let misplaced = &case.facts(&app.id).misplaced;
+    let (key, _) = misplaced.first()?;
+    let annotations = Map::from_iter(misplaced.iter().map(|(key, value)| (key.clone(), json!(value))));
+    let fix =
+        Fix::new("Move it to the pod template", app.patch_template(json!({"metadata": {"annotations": annotations}})));
+    about(
+        app,
+        Code::AnnotationNotOnTemplate,
+        Severity::Warning,
+        format!("{key} is on the {}, where it does nothing: only pods are read for it", app.id.kind),
+        fix,
+    )
+}
+
+fn tolerates_everything<'a>(_: &Case<'a>, app: &App<'a>) -> Option<Finding> {
+    let (pod, cordon) = (app.pod(), Taint::new(well_known::UNSCHEDULABLE_TAINT, "", Effect::NoSchedule));
+    let is_blanket =
+        pod.shape.filter.tolerations.iter().any(|toleration| toleration.key.is_none() && toleration.tolerates(&cordon));
+    let returns =
+        is_blanket && app.serves() && !pod.repels_its_replacement() && pod.safe_to_evict != Some(SafeToEvict::No);
+    let message = "it tolerates every taint, so it ignores cordons and gates, and can land again on the node that is being drained".into();
+    about(
+        app,
+        Code::ToleratesEverything,
+        Severity::Warning,
+        message,
+        Fix::advice("Give each toleration the key of a taint that it needs"),
+    )
+    .filter(|_| returns)
+}

@@ -1,0 +1,163 @@
+//! Which workloads would be down or short after losing a zone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use model::{Code, ObjectRef, Pod, Symbol, counted};
+use rustc_hash::FxHashSet;
+
+use super::yard::{Layout, Yard};
+use crate::{Finding, Fix, Severity, apps::App, case::Case};
+
+const UNSEEN: &str =
+    "this leaves out zonal load balancers, gateways and access to the control plane, which cannot be seen from here";
+
+/// How many of a workload's pods were in the zone, have no node without growth, and have none with it.
+#[derive(Clone, Copy, Default)]
+struct Loss {
+    displaced: u32,
+    at_floors: u32,
+    at_ceilings: u32,
+}
+
+fn losses<'c, 'a>(case: &'c Case<'a>, layout: &Layout<'a>, zone: &Symbol) -> BTreeMap<&'c ObjectRef, Loss> {
+    let (mut yard, displaced) = Yard::without_zone(case, layout, zone);
+    let mut pods: Vec<(&Pod, &App<'_>)> = displaced
+        .into_iter()
+        .filter_map(|pod| Some((pod, case.app_of(&pod.key).filter(|app| app.serves() && !app.is_bare())?)))
+        .collect();
+    pods.sort_by_key(|(pod, _)| {
+        std::cmp::Reverse((pod.shape.priority, pod.shape.affinity.is_empty(), pod.shape.requests.bulk()))
+    });
+    let mut losses = BTreeMap::<_, Loss>::new();
+    pods.iter().for_each(|(_, app)| losses.entry(&app.id).or_default().displaced += 1);
+    for may_grow in [false, true] {
+        let mut hopeless = FxHashSet::default();
+
+        pods.retain(|(pod, _)| {
+            let is_lost =
+                hopeless.contains(&pod.shape) || is_tied_to_its_zone(case, pod) || yard.place(pod, may_grow).is_none();
+            hopeless.extend((is_lost && pod.claims.is_empty()).then_some(&pod.shape));
+            is_lost
+        });
+        for (_, app) in &pods {
+            let loss = losses.entry(&app.id).or_default();
+            *(if may_grow { &mut loss.at_ceilings } else { &mut loss.at_floors }) += 1;
+        }
+    }
+    losses
+}
+
+/// A volume that is yet to be made will be in the zone of its pod. The scheduling model sees to the others.
+fn is_tied_to_its_zone(case: &Case<'_>, pod: &Pod) -> bool {
+    let mut claims = pod
+        .claims
+        .iter()
+        .filter_map(|name| case.snapshot.storage.claims.get(&model::Key::new(&pod.key.namespace, name)));
+    claims.any(|claim| {
+        !claim.ephemeral
+            && !claim.modes.includes(model::AccessModes::MANY_NODES)
+            && !matches!(claim.state, model::ClaimState::Bound(_))
+    })
+}
+
+/// `placed` is how many of its pods have a node.
+fn judge(case: &Case<'_>, app: &App<'_>, zone: &Symbol, loss: Loss, placed: u32) -> Option<Finding> {
+    let (shape, has_volumes) = (&app.pod().shape, app.running().any(|pod| !pod.claims.is_empty()));
+    let is_spread = shape
+        .spreads
+        .iter()
+        .any(|spread| spread.hard && !spread.honours_taints && spread.topology_key.ends_with("/zone"));
+    let is_real = app.running().all(|pod| pod.node.is_some());
+    let of = |lost: u32| format!("{lost} of {}", counted(placed as usize, "replica"));
+    let limit = if case.has_node_pools() { "even with the pools at their ceilings" } else { "unless nodes are added" };
+    let (severity, outcome, advice) = if loss.at_ceilings >= placed && has_volumes {
+        (
+            Severity::Warning,
+            "it would be down until the zone is back, as its volume is there".into(),
+            "Replicate it over zones, or use a volume that is not zonal",
+        )
+    } else if loss.at_ceilings >= placed {
+        (
+            Severity::Warning,
+            format!("it would stay down, {limit}"),
+            "Add a pool for it in another zone, with room for all its replicas",
+        )
+    } else if has_volumes && loss.at_ceilings > 0 {
+        // Each replica has its volume, and the others carry on. Only a majority matters.
+        (
+            Severity::Warning,
+            format!("{} would stay down with their volumes, which leaves no majority", of(loss.at_ceilings)),
+            "Spread its replicas over three zones",
+        )
+    } else if loss.at_ceilings > 0 && is_spread {
+        (
+            Severity::Info,
+            format!("{} would stay pending, as its spread still counts the dead zone's nodes", of(loss.at_ceilings)),
+            "Set nodeTaintsPolicy: Honor, or whenUnsatisfiable: ScheduleAnyway",
+        )
+    } else if loss.at_ceilings > 0 {
+        (
+            Severity::Warning,
+            format!("{} would stay pending, {limit}", of(loss.at_ceilings)),
+            "Raise maxSize in the other zones",
+        )
+    } else if loss.displaced >= placed && placed > 1 && is_real {
+        (
+            Severity::Warning,
+            "it would be down for five minutes or more, as all its replicas are there".into(),
+            "Add a topologySpreadConstraint over zones",
+        )
+    } else if loss.at_floors > 0 {
+        (
+            Severity::Info,
+            format!("{} would wait for new nodes, as the pools' floors have no room", of(loss.at_floors)),
+            "To have the room ready, raise minSize or set the Autoscaler's headroom to surviveZoneLoss",
+        )
+    } else {
+        return None;
+    };
+    let keeps_majority = has_volumes && loss.at_ceilings > 0 && loss.at_ceilings * 2 < placed;
+    (!keeps_majority).then(|| {
+        Finding::new(
+            Code::ZoneLoss,
+            severity,
+            &app.id,
+            format!("if zone {zone} were lost, {outcome}"),
+            Fix::advice(advice),
+        )
+        .showing([UNSEEN.into()])
+    })
+}
+
+/// For each workload, the zone whose loss would be worst.
+pub(super) fn check<'a>(case: &Case<'a>, layout: &Layout<'a>, zones: &BTreeSet<Symbol>) -> Vec<Finding> {
+    let laid_out = FxHashSet::from_iter(layout.places.iter().map(|(pod, _)| &pod.key));
+    let mut worst = BTreeMap::<&ObjectRef, Finding>::new();
+    for zone in zones {
+        for (id, loss) in losses(case, layout, zone) {
+            let placed =
+                case.apps[id].running().filter(|pod| pod.node.is_some() || laid_out.contains(&pod.key)).count() as u32;
+            let finding = judge(case, &case.apps[id], zone, loss, placed)
+                .filter(|new| worst.get(id).is_none_or(|known| known.severity < new.severity));
+            worst.extend(finding.map(|finding| (id, finding)));
+        }
+    }
+    let offered = case.outlook.pools.iter().filter_map(|pool| crate::case::zone_of(&pool.new_node.host.labels));
+    match (Vec::from_iter(BTreeSet::from_iter(offered.chain(zones))).as_slice(), worst.keys().next()) {
+        ([only], Some(first)) => {
+            let (message, fix) = (
+                format!(
+                    "every node and pool is in zone {only}, so its loss would take down {}",
+                    counted(worst.len(), "workload")
+                ),
+                Fix::advice("Add a pool in another zone"),
+            );
+            vec![
+                Finding::new(Code::ZoneLoss, Severity::Warning, first, message, fix)
+                    .showing([UNSEEN.into()])
+                    .affecting(worst.keys().map(|id| (*id).clone())),
+            ]
+        }
+        _ => worst.into_values().collect(),
+    }
+}

@@ -1,0 +1,164 @@
+//! How pools, zones, gates and operations stand.
+
+use std::collections::BTreeMap;
+
+use model::{Money, Node, Operation, Reason, Sizing, Snapshot, Symbol, Time, well_known};
+use planner::NodeOutlook;
+use serde::Serialize;
+
+/// Of a set of nodes. The shares are of what they offer, and are absent where that is nothing.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Load {
+    pub nodes: usize,
+    pub usable: usize,
+    pub pods: usize,
+    pub cpu_requested: Option<f64>,
+    pub memory_requested: Option<f64>,
+    /// Of those that have a price.
+    pub hourly_cost: f64,
+    pub unpriced_nodes: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolRow {
+    pub name: Symbol,
+    pub zone: Option<Symbol>,
+    pub node_type: Option<Symbol>,
+    /// The machines that it has or has ordered.
+    pub target: u32,
+    /// Absent for a pool that is guessed from its nodes.
+    pub min_size: Option<u32>,
+    pub max_size: Option<u32>,
+    #[serde(flatten)]
+    pub load: Load,
+    /// From its conditions that need a look.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct GateRow {
+    pub rule: Symbol,
+    pub selected: usize,
+    pub gated: Vec<Symbol>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OperationRow {
+    pub name: Symbol,
+    pub r#type: model::OperationType,
+    pub pool: Symbol,
+    pub node: Option<Symbol>,
+    pub cause: model::Code,
+    pub phase: model::Phase,
+    pub since: Time,
+    pub waits_for: Reason,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview {
+    pub time: Time,
+    pub currency: Symbol,
+    pub total: Load,
+    pub pending_pods: usize,
+    pub pools: Vec<PoolRow>,
+    pub zones: BTreeMap<Symbol, Load>,
+    pub gates: Vec<GateRow>,
+    pub operations: Vec<OperationRow>,
+    /// Why no node is disrupted.
+    pub halt: Option<Reason>,
+}
+
+fn load<'n>(snapshot: &Snapshot, nodes: impl Iterator<Item = (&'n Node, &'n NodeOutlook)>) -> Load {
+    let (mut load, mut offered, mut requested, mut cost) =
+        (Load::default(), model::Resources::default(), model::Resources::default(), Money(0));
+    for (node, outlook) in nodes {
+        let (pods, is_leaving) = (snapshot.pods.on(&node.name), node.has_taint(well_known::REMOVING_TAINT));
+        load.nodes += 1;
+        load.usable += usize::from(
+            node.ready && !node.cordoned && !is_leaving && outlook.lack.is_none() && outlook.gates.is_empty(),
+        );
+        load.pods += pods.iter().len();
+        load.unpriced_nodes += usize::from(outlook.price.is_none());
+        cost = cost + outlook.price.unwrap_or_default();
+        offered.add(&node.allocatable, 1);
+        requested.add(&pods.requests, 1);
+    }
+    let share = |name: &str| (offered.get(name) > 0).then(|| requested.get(name) as f64 / offered.get(name) as f64);
+    Load { cpu_requested: share("cpu"), memory_requested: share("memory"), hourly_cost: cost.as_f64(), ..load }
+}
+
+fn notes(pool: &model::Pool) -> Vec<String> {
+    let needs_look = |own: &&model::Condition| match own.r#type.as_str() {
+        "Ready" => own.status != "True",
+        "CanGrow" => own.reason == "PoolBackedOff",
+        _ => own.status == "True",
+    };
+    let conditions = pool.status.conditions.iter().filter(needs_look).map(|own| own.message.clone());
+    pool.spec.as_ref().err().map_or_else(|| conditions.collect(), |problem| vec![format!("it is frozen: {problem}")])
+}
+
+fn operation_row(Operation { name, spec, status, .. }: &Operation) -> OperationRow {
+    let waits_for = Reason::new(status.code, &status.message);
+    OperationRow {
+        name: name.clone(),
+        r#type: spec.r#type,
+        pool: spec.pool.clone(),
+        node: spec.node.clone(),
+        cause: spec.cause,
+        phase: status.phase,
+        since: status.since,
+        waits_for,
+    }
+}
+
+pub fn overview(snapshot: &Snapshot, now: Time) -> Overview {
+    let outlook = planner::outlook(snapshot, now);
+    let nodes = Vec::from_iter(snapshot.nodes.values().zip(&outlook.nodes));
+    let pools = snapshot.pools.values().map(|pool| {
+        let (spec, view) = (pool.spec.as_ref().ok(), outlook.pools.iter().find(|view| view.name == pool.name));
+        let bounds = view
+            .filter(|_| spec.is_some_and(|spec| !spec.is_inferred() || spec.sizing == Sizing::Fixed))
+            .map(|view| view.bounds);
+        PoolRow {
+            name: pool.name.clone(),
+            zone: spec.and_then(|spec| spec.zone.clone()),
+            node_type: spec.and_then(|spec| spec.make.node_type.clone()),
+            target: view.map_or(pool.status.target, |view| view.size),
+            min_size: bounds.map(|(least, _)| least),
+            max_size: bounds.map(|(_, most)| most),
+            load: load(snapshot, view.iter().flat_map(|view| &view.nodes).map(|&at| nodes[at])),
+            notes: notes(pool),
+        }
+    });
+    let mut zones = BTreeMap::<_, Vec<_>>::new();
+    nodes
+        .iter()
+        .for_each(|own| own.0.zone().into_iter().for_each(|zone| zones.entry(zone.clone()).or_default().push(*own)));
+    let gates =
+        snapshot.rules.values().filter_map(|rule| Some((&rule.name, rule.spec.as_ref().ok()?))).map(|(name, spec)| {
+            GateRow {
+                rule: name.clone(),
+                selected: nodes.iter().filter(|(node, _)| spec.selector.matches(&node.labels)).count(),
+                gated: nodes
+                    .iter()
+                    .filter(|(_, own)| own.gates.iter().any(|(rule, _)| rule == name))
+                    .map(|(node, _)| node.name.clone())
+                    .collect(),
+            }
+        });
+    Overview {
+        time: now.whole_seconds(),
+        currency: outlook.settings.currency.clone(),
+        total: load(snapshot, nodes.iter().copied()),
+        pending_pods: snapshot.pods.pending().len(),
+        pools: pools.collect(),
+        zones: zones.into_iter().map(|(zone, nodes)| (zone, load(snapshot, nodes.into_iter()))).collect(),
+        gates: gates.collect(),
+        operations: snapshot.operations.values().filter(|operation| operation.is_open()).map(operation_row).collect(),
+        halt: outlook.halt.clone(),
+    }
+}

@@ -1,0 +1,176 @@
+//! Requests from what containers were seen to use.
+
+mod fleet;
+
+use std::{collections::BTreeMap, time::Duration};
+
+pub use fleet::Fleet;
+use model::{
+    Container, Key, Kind, MetricSource, MetricTarget, ObjectRef, Quantity, Survey, Symbol, Time, Usage, VerticalMode,
+};
+
+use crate::{Command, apps::App, case::Case};
+
+/// A smaller change is not worth a rollout.
+const LEAST_CHANGE: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    /// From 0 to 100.
+    pub cpu_percentile: f64,
+    pub memory_percentile: f64,
+    /// In percent.
+    pub margin: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Recommendation {
+    pub workload: ObjectRef,
+    pub container: Symbol,
+    pub resource: Symbol,
+    pub current: Option<Quantity>,
+    /// At the percentile.
+    pub observed: Quantity,
+    pub recommended: Quantity,
+    pub samples: usize,
+    pub history: Duration,
+    /// The HPA's target in percent, if it made the request higher.
+    pub kept_for_target: Option<u32>,
+}
+
+#[derive(Debug, Default)]
+pub struct Rightsizing {
+    pub recommendations: Vec<Recommendation>,
+    /// One for each workload whose template can be changed.
+    pub patches: Vec<(ObjectRef, Command)>,
+    /// Workloads that were measured and are about right, that were not measured, and that a VPA manages.
+    pub unchanged: usize,
+    pub unmeasured: Vec<ObjectRef>,
+    pub managed: Vec<ObjectRef>,
+    /// The longest of any container.
+    pub history: Duration,
+    /// What the planner would buy for all the pods from nothing: as they are, and as recommended.
+    pub fleets: Option<[Fleet; 2]>,
+    pub currency: Symbol,
+}
+
+/// The workload of a pod, which may be long gone and known only by its name.
+fn owner<'c, 'a>(case: &'c Case<'a>, pod: &Key) -> Option<&'c App<'a>> {
+    let by_name = |kind: Kind, suffixes: usize| {
+        let name = pod.name.rsplitn(suffixes + 1, '-').nth(suffixes)?;
+        case.apps.get(&ObjectRef { kind, key: Key::new(&pod.namespace, &name.into()) })
+    };
+    let is_ordinal = pod.name.rsplit('-').next().is_some_and(|last| last.parse::<u16>().is_ok());
+    let kinds =
+        [(Kind::Deployment, 2), (Kind::CronJob, 2), (if is_ordinal { Kind::StatefulSet } else { Kind::DaemonSet }, 1)];
+    match case.snapshot.pods.contains_key(pod) {
+        true => case.app_of(pod).or_else(|| by_name(Kind::CronJob, 2)),
+        false => kinds.into_iter().find_map(|(kind, suffixes)| by_name(kind, suffixes)),
+    }
+}
+
+/// Up, to an amount that reads well.
+fn rounded(resource: &str, amount: f64) -> Quantity {
+    match resource {
+        "cpu" => Quantity::from_millis(((amount * 200.0).ceil() as i64).saturating_mul(5).max(10)),
+        _ => Quantity::from_units(((amount / f64::from(1 << 20)).ceil() as i64).max(16).saturating_mul(1 << 20)),
+    }
+}
+
+fn recommend(
+    app: &App<'_>,
+    container: &Container,
+    resource: &Symbol,
+    readings: &mut [(Time, f64)],
+    policy: Policy,
+) -> Option<Recommendation> {
+    let times = || readings.iter().map(|(time, _)| *time);
+    let history = times().max()?.since(times().min()?);
+    readings.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let percentile = if resource == "cpu" { policy.cpu_percentile } else { policy.memory_percentile };
+    let observed =
+        readings[((percentile / 100.0 * readings.len() as f64).ceil() as usize).clamp(1, readings.len()) - 1].1;
+    let (current, plain) = (container.requests.get(resource).copied(), observed * (1.0 + policy.margin / 100.0));
+    // An HPA divides usage by the request. A request that put this usage above its target would only add replicas.
+    let target = app.autoscaler.iter().flat_map(|(_, autoscaler)| &autoscaler.metrics).find_map(|metric| {
+        match (&metric.source, metric.target) {
+            (MetricSource::Resource(only), MetricTarget::Utilization(percent))
+                if metric.name == *resource && only.as_ref().is_none_or(|name| *name == container.name) =>
+            {
+                Some(percent)
+            }
+            _ => None,
+        }
+    });
+    let for_target = target
+        .map_or(0.0, |percent| (observed * 100.0 / f64::from(percent)).min(current.map_or(f64::MAX, Quantity::as_f64)));
+    Some(Recommendation {
+        workload: app.id.clone(),
+        container: container.name.clone(),
+        resource: resource.clone(),
+        current,
+        observed: if resource == "cpu" {
+            Quantity::from_millis((observed * 1000.0).ceil() as i64)
+        } else {
+            Quantity::from_units(((observed / f64::from(1 << 20)).ceil() as i64).saturating_mul(1 << 20))
+        },
+        recommended: rounded(resource, plain.max(for_target)),
+        samples: readings.len(),
+        history,
+        kept_for_target: target.filter(|_| for_target > plain),
+    })
+}
+
+fn patch(app: &App<'_>, changes: &[Recommendation]) -> Option<Command> {
+    let mut amounts = Vec::new();
+    for Recommendation { container, resource, recommended, .. } in changes {
+        amounts.push((container, "requests", resource.as_str(), *recommended));
+        let limit = app.template.containers.iter().find(|own| own.name == *container)?.limits.get(resource);
+        amounts.extend(
+            limit.filter(|limit| *limit < recommended).map(|_| (container, "limits", resource.as_str(), *recommended)),
+        );
+    }
+    app.set_resources(&amounts)
+}
+
+/// `namespace` narrows the workloads that are judged.
+pub fn rightsize(survey: &Survey, usage: &Usage, namespace: Option<&str>, policy: Policy, now: Time) -> Rightsizing {
+    let case = Case::new(survey, now);
+    let mut readings = BTreeMap::<&ObjectRef, BTreeMap<&(Symbol, Symbol), Vec<(Time, f64)>>>::new();
+    for (app, all) in usage.0.iter().filter_map(|(pod, all)| Some((owner(&case, pod)?, all))) {
+        all.iter().for_each(|(of, series)| readings.entry(&app.id).or_default().entry(of).or_default().extend(series));
+    }
+    let mut outcome = Rightsizing { currency: case.outlook.settings.currency.clone(), ..Rightsizing::default() };
+    for app in case.apps.values().filter(|app| namespace.is_none_or(|namespace| app.id.key.namespace == namespace)) {
+        let mut vertical = survey.description.vertical.values();
+        if vertical.any(|own| own.target.as_ref() == Some(&app.id) && own.mode != VerticalMode::Recommends) {
+            outcome.managed.push(app.id.clone());
+            continue;
+        }
+        let mut own = readings.remove(&app.id).unwrap_or_default();
+        let wanted = app
+            .template
+            .containers
+            .iter()
+            .flat_map(|container| ["cpu", "memory"].map(|resource| (container, Symbol::from(resource))));
+        let mut all = Vec::from_iter(wanted.filter_map(|(container, resource)| {
+            recommend(app, container, &resource, own.get_mut(&(container.name.clone(), resource.clone()))?, policy)
+        }));
+        outcome.history = all.iter().map(|own| own.history).fold(outcome.history, Duration::max);
+        outcome.unmeasured.extend((all.is_empty() && !app.pods.is_empty()).then(|| app.id.clone()));
+        let is_measured = !all.is_empty();
+        all.retain(|own| {
+            own.current.is_none_or(|current| {
+                (own.recommended.as_f64() - current.as_f64()).abs() > LEAST_CHANGE * current.as_f64()
+            })
+        });
+        outcome.unchanged += usize::from(is_measured && all.is_empty());
+        outcome
+            .patches
+            .extend((!all.is_empty()).then(|| patch(app, &all)).flatten().map(|patch| (app.id.clone(), patch)));
+        outcome.recommendations.extend(all);
+    }
+    outcome.fleets = (case.sees_room() && !outcome.recommendations.is_empty())
+        .then(|| [&[][..], &outcome.recommendations].map(|changes| fleet::from_nothing(&case, changes)));
+    outcome
+}

@@ -1,0 +1,180 @@
+//! Why a HorizontalPodAutoscaler does not scale, or scales in vain.
+
+use std::time::Duration;
+
+use model::{Code, Facts, HorizontalAutoscaler, MetricTarget, ObjectRef, SelectPolicy, counted};
+use serde_json::json;
+
+use super::Inquiry;
+use crate::{
+    Finding, Fix, Severity,
+    audit::lacks_requests,
+    case::roughly,
+    fix::{command, kubectl, patch_spec},
+};
+
+const TOLERANCE: f64 = 0.1;
+const DOWN_WINDOW: Duration = Duration::from_mins(5);
+
+/// The highest of its readings over their targets, and that in words.
+fn highest_ratio(autoscaler: &HorizontalAutoscaler, facts: &Facts) -> Option<(f64, String)> {
+    let ratios = autoscaler.metrics.iter().zip(&facts.readings).filter_map(|(metric, reading)| {
+        let (ratio, now, target) = match metric.target {
+            MetricTarget::Utilization(target) => reading
+                .utilization
+                .map(|now| (f64::from(now) / f64::from(target), format!("{now}%"), format!("{target}%"))),
+            MetricTarget::Average(target) => {
+                reading.average.map(|now| (now.as_f64() / target.as_f64(), now.to_string(), target.to_string()))
+            }
+            MetricTarget::Value(target) => {
+                reading.value.map(|now| (now.as_f64() / target.as_f64(), now.to_string(), target.to_string()))
+            }
+        }?;
+        Some((ratio, format!("{} is at {now}, and its target is {target}", metric.name)))
+    });
+    ratios.max_by(|a, b| a.0.total_cmp(&b.0))
+}
+
+fn inactive(id: &ObjectRef, facts: &Facts) -> Option<Finding> {
+    let said = facts.condition("AbleToScale=False").or(facts.condition("ScalingActive=False"))?;
+    let lacks_api = [
+        "could not find the requested resource",
+        "unable to handle the request",
+        "no custom metrics API",
+        "no known available metric versions",
+    ];
+    let (code, message, fix) = match said.reason.as_str() {
+        "ScalingDisabled" => (
+            Code::HpaInactive,
+            "its workload has 0 replicas, which turns an HPA off",
+            Fix::advice("Scale the workload to 1 or more"),
+        ),
+        "FailedGetScale" => (
+            Code::ControllerNotFound,
+            "the workload that it scales cannot be found",
+            Fix::new("Correct scaleTargetRef", [kubectl("edit", id, &[])]),
+        ),
+        reason if reason.starts_with("FailedGet") && lacks_api.iter().any(|text| said.message.contains(text)) => {
+            let server = if reason.contains("Resource") { "metrics-server" } else { "an adapter for that metric" };
+            (
+                Code::NoMetricsApi,
+                "nothing serves the metrics API that it reads",
+                Fix::new(
+                    format!("Install {server}, or see why its APIService is not available"),
+                    [command(&["kubectl", "get", "apiservices"])],
+                ),
+            )
+        }
+        reason if reason.starts_with("FailedGet") => (
+            Code::NoMetrics,
+            "the metrics API has no figures for its pods",
+            Fix::advice(
+                "New pods get theirs within a minute or two. Otherwise check the metric's name, and that the pods are Ready",
+            ),
+        ),
+        _ => (Code::HpaInactive, "it cannot scale", Fix::new("Mend what it names", [kubectl("edit", id, &[])])),
+    };
+    let finding = if code == Code::NoMetrics {
+        Finding::new(code, Severity::Warning, id, message, fix)
+    } else {
+        Finding::stuck(code, id, message, fix)
+    };
+    Some(finding.showing([format!("its controller says: {}", said.message)]))
+}
+
+fn standing(id: &ObjectRef, autoscaler: &HorizontalAutoscaler, facts: &Facts, current: u32) -> Option<Finding> {
+    let (ratio, reading) = highest_ratio(autoscaler, facts)?;
+    let (wanted, is_up) = ((ratio * f64::from(current)).ceil() as u32, ratio > 1.0);
+    let fine = |code: Code, why: String| {
+        Finding::new(
+            code,
+            Severity::Info,
+            id,
+            format!("{reading}: {why}"),
+            Fix::advice("Nothing is stuck. To scale at another load, change the target"),
+        )
+    };
+    let rules = autoscaler.behavior.as_ref().map(|[up, down]| if is_up { up } else { down });
+    let (field, calls) = (
+        if is_up { "scaleUp" } else { "scaleDown" },
+        format!("{reading}, which calls for {}", counted(wanted as usize, "replica")),
+    );
+    let has_reason = |what: &str, ending: &str| facts.condition(what).is_some_and(|said| said.reason.ends_with(ending));
+    let behave = |rules| patch_spec(id, json!({"behavior": {field: rules}}));
+    Some(if (ratio - 1.0).abs() <= TOLERANCE {
+        fine(Code::HpaWithinTolerance, "that is within the tolerance of 10%".into())
+    } else if is_up && current >= autoscaler.max {
+        let fix = Fix::new("Raise maxReplicas", [patch_spec(id, json!({"maxReplicas": wanted}))]);
+        Finding::stuck(Code::HpaAtMaximum, id, format!("{calls}, and maxReplicas is {}", autoscaler.max), fix)
+            .at_most(Severity::Warning)
+    } else if wanted == current {
+        fine(Code::HpaBelowTarget, "with one replica less it would be above".into())
+    } else if !is_up && current <= autoscaler.min {
+        fine(Code::HpaAtMinimum, format!("it is at its minReplicas of {}", autoscaler.min))
+    } else if rules.is_some_and(|rules| rules.select == SelectPolicy::Disabled) {
+        let fix = Fix::new("Allow it, unless that is meant", [behave(json!({"selectPolicy": "Max"}))]);
+        Finding::stuck(Code::HpaHeldByPolicy, id, format!("{calls}, and behavior.{field} is Disabled"), fix)
+            .at_most(if is_up { Severity::Warning } else { Severity::Info })
+    } else if has_reason("AbleToScale=True", "Stabilized") {
+        let window = rules.map_or(DOWN_WINDOW, |rules| rules.window);
+        let message = format!("{calls}, and that must hold for the stabilisation window of {}", roughly(window));
+        Finding {
+            fix: Fix::new(
+                "Wait, or shorten the window",
+                [behave(json!({"stabilizationWindowSeconds": window.as_secs() / 5}))],
+            ),
+            ..Finding::waiting(Code::HpaStabilizing, id, message, window)
+        }
+    } else if has_reason("ScalingLimited=True", "Limit") {
+        let period = rules
+            .iter()
+            .flat_map(|rules| &rules.policies)
+            .map(|policy| policy.period)
+            .max()
+            .unwrap_or(Duration::from_secs(15));
+        let message =
+            format!("{calls}, and the policies of behavior.{field} allow only so many in {}", roughly(period));
+        Finding {
+            fix: Fix::advice("Wait, or raise the policies' values"),
+            ..Finding::waiting(Code::HpaHeldByPolicy, id, message, period)
+        }
+    } else {
+        Finding::waiting(
+            Code::HpaScaling,
+            id,
+            format!("{calls}. It has {current}; pods that are not Ready or have no metrics damp the step"),
+            Duration::from_mins(1),
+        )
+    })
+}
+
+impl<'a> Inquiry<'_, 'a> {
+    pub(super) fn of_autoscaler(
+        &self,
+        id: &ObjectRef,
+        autoscaler: &HorizontalAutoscaler,
+        is_asked: bool,
+    ) -> Vec<Finding> {
+        let (case, facts) = (self.case, self.case.facts(id));
+        let app = autoscaler.target.as_ref().and_then(|target| case.apps.get(target));
+        let broken = app
+            .and_then(|app| lacks_requests(case, app))
+            .map(|finding| Finding { prospect: Some(crate::Prospect::Never), ..finding });
+        let current = if facts.counts.current > 0 { facts.counts.current } else { app.map_or(0, |app| app.replicas()) };
+        let mut findings =
+            Vec::from_iter(broken.or_else(|| inactive(id, facts)).or_else(|| standing(id, autoscaler, facts, current)));
+        if let Some(app) = app.filter(|_| is_asked) {
+            let symptom = format!("it has scaled {} to {}", app.id, app.replicas());
+            findings.extend(self.of_app(app).into_iter().map(|cause| cause.behind(id, &symptom)));
+        }
+        if findings.is_empty() && facts.is_observed && facts.readings.is_empty() {
+            findings.push(Finding::waiting(
+                Code::NoMetrics,
+                id,
+                "its controller has not read a metric yet",
+                Duration::from_mins(1),
+            ));
+        }
+        findings
+    }
+}

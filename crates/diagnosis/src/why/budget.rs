@@ -1,0 +1,60 @@
+//! Why a PodDisruptionBudget allows no disruption.
+
+use model::{Code, Key, Kind, ObjectRef, Pod, some_of};
+
+use super::Inquiry;
+use crate::{Finding, Fix, Prospect, Severity, audit::blocks_all};
+
+impl<'a> Inquiry<'_, 'a> {
+    pub(super) fn never_allows(&self, key: &Key) -> Option<Finding> {
+        let is_spent = self.case.snapshot.budgets[key].disruptions_allowed == Some(0);
+        let finding = is_spent.then(|| blocks_all(self.case, key, |app| app.replicas())).flatten()?;
+        Some(Finding { prospect: Some(Prospect::Never), ..finding })
+    }
+
+    pub(super) fn of_budget(&self, key: &Key) -> Vec<Finding> {
+        let (case, budget) = (self.case, &self.case.snapshot.budgets[key]);
+        let (id, apps) = (ObjectRef { kind: Kind::PodDisruptionBudget, key: key.clone() }, case.selected_by(key));
+        if budget.disruptions_allowed.is_some_and(|allowed| allowed > 0) {
+            return Vec::new();
+        }
+        if let Some(finding) = blocks_all(case, key, |app| app.replicas()) {
+            return vec![Finding { prospect: Some(Prospect::Never), ..finding }];
+        }
+        if apps.is_empty() && case.survey.sight.covers(Kind::Pod, &key.namespace) {
+            return vec![Finding::new(
+                Code::PdbSelectsNothing,
+                Severity::Info,
+                &id,
+                "it selects no pod, so it holds nothing up",
+                Fix::advice("Correct its selector, or delete it"),
+            )];
+        }
+        let unready = Vec::from_iter(
+            apps.iter()
+                .flat_map(|app| app.running())
+                .filter(|pod: &&Pod| !pod.ready && case.exists(pod))
+                .map(|pod| &pod.key.name),
+        );
+        let wanted = budget.desired_healthy.map_or(String::new(), |wanted| format!(" needs {wanted} Ready pods, and"));
+        let symptom = format!(
+            "{id}{wanted} allows no eviction{}",
+            if unready.is_empty() {
+                String::new()
+            } else {
+                format!(" while these are not Ready: {}", some_of(&unready, 5))
+            }
+        );
+        let mut findings =
+            Vec::from_iter(apps.iter().flat_map(|app| self.of_app(app)).map(|cause| cause.behind(&id, &symptom)));
+        if findings.is_empty() && budget.disruptions_allowed.is_some() {
+            findings.push(Finding::waiting(
+                Code::PdbBlocks,
+                &id,
+                format!("{symptom}, until pods that were lately evicted are back"),
+                std::time::Duration::from_mins(2),
+            ));
+        }
+        findings
+    }
+}

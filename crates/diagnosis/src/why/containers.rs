@@ -1,0 +1,213 @@
+//! Why a pod that has a node is not Ready, or does not go.
+
+use std::time::Duration;
+
+use model::{Code, ContainerState, Key, ObjectRef, Pod, Quantity, Symbol, counted, some_of, well_known};
+use serde_json::json;
+
+use super::Inquiry;
+use crate::{
+    Finding, Fix, Severity,
+    apps::App,
+    case::roughly,
+    fix::{kubectl, patch},
+};
+
+/// A pod that is younger may simply be starting.
+const PATIENCE: Duration = Duration::from_mins(3);
+const ARCHITECTURE_ERRORS: [&str; 3] = ["exec format error", "no match for platform", "no matching manifest"];
+
+fn waits_for(container: &ContainerState, reasons: &[&str]) -> bool {
+    container.waiting.as_ref().is_some_and(|(reason, _)| reasons.contains(&reason.as_str()))
+}
+
+fn crashes(container: &ContainerState) -> bool {
+    let has_failed = container.exit.as_ref().is_some_and(|(code, ..)| *code != 0);
+    waits_for(container, &["CrashLoopBackOff", "RunContainerError"])
+        || (!container.is_ready && has_failed && container.restarts > 1)
+}
+
+fn said(container: &ContainerState) -> impl Iterator<Item = String> {
+    let waiting = container
+        .waiting
+        .iter()
+        .map(|(reason, message)| format!("container {} waits: {reason} {message}", container.name));
+    let exit = container.exit.iter().map(|(code, reason, message)| {
+        format!(
+            "after {} it last exited with {code}: {reason} {message}",
+            counted(container.restarts as usize, "restart")
+        )
+    });
+    waiting.chain(exit).map(|line| line.trim_end().into())
+}
+
+impl<'a> Inquiry<'_, 'a> {
+    fn architecture(&self, pod: &Pod) -> Option<&'a Symbol> {
+        self.case.snapshot.nodes.get(pod.node.as_ref()?)?.labels.get(well_known::ARCH)
+    }
+
+    /// The architecture on which pods of its shape work, if none works on its own.
+    fn working_architecture(&self, pod: &Pod) -> Option<&'a Symbol> {
+        let own = self.architecture(pod)?;
+        let mut working = self
+            .case
+            .snapshot
+            .pods
+            .of_shape(&pod.shape)
+            .filter(|other| other.ready)
+            .filter_map(|other| self.architecture(other));
+        working.next().filter(|first| *first != own && working.all(|other| other != own))
+    }
+
+    pub(super) fn of_bound(&self, subject: &ObjectRef, pod: &'a Pod) -> Option<Finding> {
+        let (case, id) = (self.case, pod.reference());
+        let (facts, host) = (
+            case.facts(&id),
+            pod.node.as_ref().and_then(|name| case.nodes.binary_search_by_key(&name, |node| &node.name).ok()),
+        );
+        if let Some(cause) = host.filter(|&host| !case.nodes[host].ready).and_then(|host| self.unusable(host)) {
+            return Some(cause.behind(subject, "their node is not Ready"));
+        }
+        if pod.stops_by.is_some() {
+            return self.held_by_finalizer(subject, pod);
+        }
+        let (app, age) = (case.app_of(&pod.key), case.now.since(pod.created));
+        let failing = facts
+            .containers
+            .iter()
+            .find_map(|container| Some(self.of_container(subject, pod, app, container)?.showing(said(container))));
+        if failing.is_some() || pod.phase == model::PodPhase::Finished {
+            return failing;
+        }
+        let unready = Vec::from_iter(
+            facts
+                .containers
+                .iter()
+                .filter(|container| container.is_running && !container.is_ready)
+                .map(|container| &container.name),
+        );
+        let is_started = !unready.is_empty() && pod.phase == model::PodPhase::Running;
+        let (code, message) = match &unready[..] {
+            [] if pod.phase == model::PodPhase::Running => {
+                (Code::PodNotReady, "its containers are Ready, and a readiness gate of the pod is not".into())
+            }
+            [] => (Code::PodStarting, "its containers have not started".into()),
+            names if is_started => (
+                Code::PodNotReady,
+                format!("{} runs, and does not pass its readiness or startup probe", some_of(names, 2)),
+            ),
+            names => (Code::PodStarting, format!("the init container {} has not finished", some_of(names, 2))),
+        };
+        let finding = match age < PATIENCE || (app.is_some_and(|app| app.template.runs_to_completion) && is_started) {
+            true => Finding::waiting(
+                Code::PodStarting,
+                subject,
+                message,
+                PATIENCE.saturating_sub(age).min(Duration::from_mins(1)),
+            ),
+            false => {
+                let look =
+                    unready.first().map_or(kubectl("describe", &id, &[]), |name| kubectl("logs", &id, &["-c", name]));
+                let advice = if is_started {
+                    "See what it waits for, and check the probe's port and path"
+                } else {
+                    "See what it waits for, such as a volume or the network"
+                };
+                Finding::new(code, Severity::Error, subject, message, Fix::new(advice, [look]))
+                    .showing([format!("it was made {} ago", roughly(age))])
+            }
+        };
+        Some(finding.showing(case.warnings(&id)))
+    }
+
+    fn of_container(
+        &self,
+        subject: &ObjectRef,
+        pod: &Pod,
+        app: Option<&App<'_>>,
+        container: &ContainerState,
+    ) -> Option<Finding> {
+        let ContainerState { name, image, .. } = container;
+        let cannot_pull =
+            waits_for(container, &["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"]);
+        let texts = || said(container).chain(self.case.warnings(&pod.reference()));
+        let is_told = (cannot_pull || crashes(container))
+            && texts().any(|text| ARCHITECTURE_ERRORS.iter().any(|error| text.contains(error)));
+        let working = (is_told || crashes(container)).then(|| self.working_architecture(pod)).flatten();
+        let logs = || kubectl("logs", &pod.reference(), &["-c", name, "--previous"]);
+        let (code, message, fix) = if is_told || working.is_some() {
+            let own = self.architecture(pod);
+            let mut others =
+                self.case.outlook.pools.iter().filter_map(|pool| pool.new_node.host.labels.get(well_known::ARCH));
+            let other = working.or_else(|| others.find(|other| own.is_some() && Some(*other) != own));
+            let pin = app.zip(other).and_then(|(app, other)| {
+                app.patch_template(json!({"spec": {"nodeSelector": {well_known::ARCH: other}}}))
+            });
+            let own = own.map_or("its node's architecture", Symbol::as_str);
+            let message = match working.filter(|_| !is_told) {
+                Some(working) => format!(
+                    "container {name} crashes on {own} and works on {working}, so its image {image} is probably not built for {own}"
+                ),
+                None => format!("the image {image} is not built for {own}"),
+            };
+            (
+                Code::WrongArchitecture,
+                message,
+                Fix::new(
+                    format!(
+                        "Build it for {own}{}",
+                        other.map_or(String::new(), |other| format!(", or keep it on {other}"))
+                    ),
+                    pin,
+                ),
+            )
+        } else if cannot_pull {
+            let advice = "Correct the image's name or tag, or give the pod an imagePullSecret that may read it";
+            (Code::ImagePull, format!("the image {image} of container {name} cannot be pulled"), Fix::advice(advice))
+        } else if waits_for(container, &["CreateContainerConfigError", "CreateContainerError"]) {
+            let message = container.waiting.as_ref().map_or("", |(_, message)| message);
+            (
+                Code::ContainerConfig,
+                format!("container {name} cannot be created: {message}"),
+                Fix::advice("Create the Secret, ConfigMap or key that it names, or correct the container's settings"),
+            )
+        } else if crashes(container) && container.exit.as_ref().is_some_and(|(_, reason, _)| reason == "OOMKilled") {
+            let limit = app.and_then(|app| {
+                app.template.containers.iter().find(|own| own.name == *name)?.limits.get(&"memory".into()).copied()
+            });
+            let raise = app.zip(limit).and_then(|(app, limit)| {
+                app.set_resources(&[(name, "limits", "memory", Quantity::from_units(limit.units().saturating_mul(2)))])
+            });
+            let at = limit.map_or(String::new(), |limit| format!(" at its limit of {limit}"));
+            (
+                Code::CrashLoop,
+                format!("container {name} keeps running out of memory{at}"),
+                Fix::new("Give it more, unless it leaks", raise),
+            )
+        } else if crashes(container) {
+            (Code::CrashLoop, format!("container {name} keeps crashing"), Fix::new("Read why", [logs()]))
+        } else {
+            return None;
+        };
+        Some(Finding::stuck(code, subject, message, fix))
+    }
+
+    pub(super) fn held_by_finalizer(&self, subject: &ObjectRef, pod: &Pod) -> Option<Finding> {
+        let (id, Key { name, .. }) = (pod.reference(), &pod.key);
+        let (finalizers, overdue) = (&self.case.facts(&id).finalizers, self.case.now.since(pod.stops_by?));
+        (!finalizers.is_empty() && !overdue.is_zero()).then(|| {
+            let message = format!(
+                "pod {name} should have gone {} ago, and the finalizer {} keeps it",
+                roughly(overdue),
+                some_of(finalizers, 2)
+            );
+            let advice = "Mend the controller that owns the finalizer; or if that is gone for good, skip its clean-up";
+            Finding::stuck(
+                Code::Finalizer,
+                subject,
+                message,
+                Fix::new(advice, [patch(&id, &json!({"metadata": {"finalizers": null}}))]),
+            )
+        })
+    }
+}

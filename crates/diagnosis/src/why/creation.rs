@@ -1,0 +1,112 @@
+//! Why a controller has not made its pods.
+
+use model::{Code, Kind, ObjectRef, Quantity, Symbol, counted};
+use serde_json::{Map, json};
+
+use super::Inquiry;
+use crate::{
+    Finding, Fix, Severity,
+    apps::App,
+    fix::{kubectl, patch_spec},
+};
+
+impl<'a> Inquiry<'_, 'a> {
+    /// `maker` is the controller that makes them: the workload, or its ReplicaSet.
+    pub(super) fn of_missing_pods(&self, app: &App<'a>, maker: &ObjectRef, missing: u32) -> Finding {
+        let case = self.case;
+        let condition = [maker, &app.id].into_iter().find_map(|id| case.facts(id).condition("ReplicaFailure=True"));
+        let events =
+            case.survey.warnings.get(maker).into_iter().flatten().filter(|event| event.reason == "FailedCreate");
+        let said = condition.or(events.max_by_key(|event| event.time)).map(|said| said.message.as_str());
+        let is_quota = said.is_none_or(|said| said.contains("quota"));
+        let mut finding = match (is_quota.then(|| self.over_quota(app, missing)).flatten(), said) {
+            (Some(finding), _) => finding.showing(said.map(|said| format!("the API server says: {said}"))),
+            (None, Some(said)) if is_quota => Finding::stuck(
+                Code::ResourceQuota,
+                &app.id,
+                format!("a ResourceQuota refuses them: {said}"),
+                Fix::advice("Raise the quota, or free some of it"),
+            ),
+            (None, Some(said)) => {
+                let advice = match said {
+                    _ if said.contains("serviceaccount") => "Create the ServiceAccount, or correct its name",
+                    _ if said.contains("PodSecurity") => {
+                        "Set the securityContext that it lists, or relax the namespace's pod-security label"
+                    }
+                    _ if said.contains("failed calling webhook") => "Mend the webhook's Service, or its failurePolicy",
+                    _ => "Change the template so that it passes, or the policy that refuses it",
+                };
+                Finding::stuck(
+                    Code::AdmissionRefused,
+                    &app.id,
+                    format!("admission refuses them: {said}"),
+                    Fix::advice(advice),
+                )
+            }
+            (None, None) => {
+                let fix = Fix::new(
+                    "If that lasts, check that kube-controller-manager runs",
+                    [kubectl("describe", maker, &[])],
+                );
+                Finding::new(
+                    Code::PodsMissing,
+                    Severity::Warning,
+                    &app.id,
+                    "its controller has not made them, and gives no reason",
+                    fix,
+                )
+            }
+        };
+        finding.chain.insert(0, format!("{maker} lacks {}", counted(missing as usize, "pod")));
+        finding
+    }
+
+    fn over_quota(&self, app: &App<'a>, missing: u32) -> Option<Finding> {
+        let (case, template) = (self.case, app.template);
+        let charge = |entry: &Symbol| template.quota_charge(&template.pod.shape.requests, entry);
+        let mut quotas = case.survey.description.quotas.iter().filter(|(key, _)| key.namespace == app.id.key.namespace);
+        quotas.find_map(|(key, hard)| {
+            let id = ObjectRef { kind: Kind::ResourceQuota, key: key.clone() };
+            if let Some(entry) = hard.keys().find(|entry| charge(entry).is_none()) {
+                let message =
+                    format!("the ResourceQuota {} needs {entry} from every container, and one gives none", key.name);
+                return Some(Finding::stuck(
+                    Code::ResourceQuota,
+                    &app.id,
+                    message,
+                    Fix::advice(format!("Set {entry} on every container, or a default in a LimitRange")),
+                ));
+            }
+            let used = |entry: &Symbol| case.facts(&id).used.get(entry).copied().unwrap_or_default();
+            let with = |entry: &Symbol, pods: u32| {
+                Quantity::from_millis(
+                    charge(entry)
+                        .unwrap_or_default()
+                        .millis()
+                        .saturating_mul(pods.into())
+                        .saturating_add(used(entry).millis()),
+                )
+            };
+            let is_above = |entry: &Symbol, pods: u32| with(entry, pods) > hard[entry].max(used(entry));
+            let full = hard.keys().find(|entry| is_above(entry, 1))?;
+            let raised = Map::from_iter(
+                hard.keys()
+                    .filter(|entry| is_above(entry, missing))
+                    .map(|entry| (entry.to_string(), json!(with(entry, missing)))),
+            );
+            let message = format!(
+                "the ResourceQuota {} allows {} of {full}; {} is used, and a pod takes {}",
+                key.name,
+                hard[full],
+                used(full),
+                charge(full)?
+            );
+            Some(Finding::stuck(
+                Code::ResourceQuota,
+                &app.id,
+                message,
+                Fix::new("Raise the quota, or free some of it", [patch_spec(&id, json!({"hard": raised}))]),
+            ))
+        })
+    }
+}

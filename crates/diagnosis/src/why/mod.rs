@@ -1,0 +1,136 @@
+//! Why something is stuck: each chain is followed to its root, and what shares a root is folded.
+
+mod autoscaler;
+mod budget;
+mod containers;
+mod creation;
+mod drain;
+mod node;
+mod pending;
+mod pool;
+mod remedies;
+mod rollout;
+
+use std::cell::{OnceCell, RefCell};
+
+use model::{Code, Kind, ObjectRef, Pod, Survey, Time, counted};
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Finding, Report, Severity,
+    apps::top_of,
+    case::{Case, named},
+};
+
+struct Inquiry<'c, 'a> {
+    case: &'c Case<'a>,
+    placement: OnceCell<RefCell<pending::Placement<'a>>>,
+    /// By the pools that are raised: what they would add.
+    raised: RefCell<FxHashMap<Vec<usize>, Option<planner::Plan>>>,
+    /// By pod that the plan leaves without a node: its place among the plan's groups.
+    unplaced: OnceCell<FxHashMap<model::Key, usize>>,
+}
+
+/// With no subject, whatever is stuck. `None` if there is no such object.
+pub fn why(survey: &Survey, subject: Option<&ObjectRef>, now: Time) -> Option<Report> {
+    let case = Case::new(survey, now);
+    let inquiry =
+        Inquiry { case: &case, placement: OnceCell::new(), raised: RefCell::default(), unplaced: OnceCell::new() };
+    let findings = match subject {
+        Some(id) => inquiry.of(id)?,
+        None => inquiry.of_everything(),
+    };
+    Some(case.report(fold(findings), 0))
+}
+
+/// Findings that the same commands would mend are one.
+fn fold(findings: Vec<Finding>) -> Vec<Finding> {
+    let (mut folded, mut positions) = (Vec::<Finding>::new(), FxHashMap::default());
+    for finding in findings {
+        let is_shared = !finding.fix.commands.is_empty() || finding.code == Code::Arriving;
+        let root = (
+            finding.code,
+            finding.fix.commands.clone(),
+            (!is_shared).then(|| (finding.object.clone(), finding.message.clone())),
+        );
+        match *positions.entry(root).or_insert(folded.len()) {
+            at if at == folded.len() => folded.push(finding),
+            at => {
+                folded[at].severity = folded[at].severity.max(finding.severity);
+                folded[at].affects.extend([finding.object].into_iter().chain(finding.affects));
+            }
+        }
+    }
+    for Finding { object, affects, .. } in &mut folded {
+        affects.sort_by(|a, b| (a.kind == Kind::Pod, a).cmp(&(b.kind == Kind::Pod, b)));
+        affects.dedup();
+        affects.retain(|other| other != object);
+    }
+    folded
+}
+
+impl<'a> Inquiry<'_, 'a> {
+    fn of(&self, id: &ObjectRef) -> Option<Vec<Finding>> {
+        let (case, snapshot) = (self.case, self.case.snapshot);
+        Some(match id.kind {
+            Kind::Pod => self.of_pods(id, &[snapshot.pods.get(&id.key)?]),
+            Kind::Node => self.of_node(case.nodes.binary_search_by_key(&&id.key.name, |node| &node.name).ok()?, true),
+            Kind::NodePool => self.of_pool(snapshot.pools.get(&id.key.name)?),
+            Kind::PodDisruptionBudget => self.of_budget(snapshot.budgets.get_key_value(&id.key)?.0),
+            Kind::HorizontalPodAutoscaler => {
+                self.of_autoscaler(id, case.survey.description.horizontal.get(&id.key)?, true)
+            }
+            Kind::NodeOperation => {
+                let operation = snapshot.operations.get(&id.key.name)?;
+                let node = operation.spec.node.as_ref().and_then(|node| self.of(&named(Kind::Node, node)));
+                node.or_else(|| self.of(&named(Kind::NodePool, &operation.spec.pool)))?
+            }
+            _ => self.of_app(case.apps.get(&top_of(case.survey, id))?),
+        })
+    }
+
+    fn of_everything(&self) -> Vec<Finding> {
+        let (case, snapshot) = (self.case, self.case.snapshot);
+        let mut findings = Vec::from_iter(case.apps.values().flat_map(|app| self.of_app(app)));
+        findings.extend((0..case.nodes.len()).flat_map(|at| self.of_node(at, false)));
+        findings.extend(snapshot.pools.values().flat_map(|pool| self.of_pool(pool)));
+        let autoscalers = case.survey.description.horizontal.iter().flat_map(|(key, autoscaler)| {
+            self.of_autoscaler(&ObjectRef { kind: Kind::HorizontalPodAutoscaler, key: key.clone() }, autoscaler, false)
+        });
+        findings.extend(autoscalers.filter(|finding| finding.severity > Severity::Info));
+        findings.extend(
+            snapshot
+                .budgets
+                .keys()
+                .filter_map(|key| self.never_allows(key))
+                .map(|finding| finding.at_most(Severity::Warning)),
+        );
+        findings
+    }
+
+    /// Why some of these pods do not serve. They are one workload's.
+    fn of_pods(&self, subject: &ObjectRef, pods: &[&'a Pod]) -> Vec<Finding> {
+        let (pending, bound): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| pod.is_pending());
+        let mut findings = self.of_pending(subject, &pending);
+        let mut alike: Vec<(Finding, Vec<ObjectRef>)> = Vec::new();
+        for pod in bound.into_iter().filter(|pod| !pod.ready || pod.stops_by.is_some()) {
+            let Some(finding) = self.of_bound(subject, pod) else { continue };
+            match alike.iter_mut().find(|(known, _)| {
+                known.code == finding.code && (known.message == finding.message || known.code == Code::PodStarting)
+            }) {
+                Some((_, pods)) => pods.push(pod.reference()),
+                None => alike.push((finding, vec![pod.reference()])),
+            }
+        }
+        findings.extend(alike.into_iter().map(|(mut finding, pods)| {
+            let state = if finding.code == Code::Finalizer { "not gone" } else { "not Ready" };
+            finding.chain.insert(0, format!("{} {state}", pods_are(pods.len())));
+            finding.affecting(pods)
+        }));
+        findings
+    }
+}
+
+fn pods_are(count: usize) -> String {
+    format!("{} {}", counted(count, "pod"), if count == 1 { "is" } else { "are" })
+}

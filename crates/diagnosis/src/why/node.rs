@@ -1,0 +1,332 @@
+//! Why a node is not usable, not repaired or not removed.
+
+use model::{Code, ConditionStatus, Kind, Node, ObjectRef, Phase, PodRole, Reason, some_of};
+use serde_json::json;
+
+use super::Inquiry;
+use crate::{
+    Finding, Fix, Prospect, Severity,
+    case::{named, roughly},
+    fix::{command, kubectl, patch_spec},
+};
+
+const PRESSURES: [(&str, &str); 3] = [
+    (
+        "DiskPressure",
+        "Free its disk of images and logs, set ephemeral-storage limits, or give its pool a larger rootVolume",
+    ),
+    ("MemoryPressure", "Raise the memory requests of its pods to what they use"),
+    ("PIDPressure", "Find the pod that leaks processes"),
+];
+
+impl<'a> Inquiry<'_, 'a> {
+    fn kept(&self, node: &Node) -> Option<&Reason> {
+        self.case.plan().kept.iter().find(|(name, _)| *name == node.name).map(|(_, reason)| reason)
+    }
+
+    pub(super) fn of_node(&self, at: usize, is_asked: bool) -> Vec<Finding> {
+        let (case, node) = (self.case, self.case.nodes[at]);
+        let (id, operation) = (
+            named(Kind::Node, &node.name),
+            case.outlook.nodes[at].operation.as_ref().map(|name| &case.snapshot.operations[name]),
+        );
+        let is_emptied = node.cordoned || operation.is_some_and(|operation| operation.status.phase == Phase::Draining);
+        let mut findings = if is_emptied || is_asked { self.drain_blockers(node) } else { Vec::new() };
+        for finding in &mut findings {
+            finding
+                .chain
+                .insert(0, if is_emptied { "its drain cannot finish" } else { "it could not be drained" }.into());
+            finding.severity = finding.severity.min(if is_emptied { Severity::Error } else { Severity::Warning });
+        }
+        match operation {
+            Some(operation) if findings.is_empty() => {
+                let (spec, status) = (&operation.spec, &operation.status);
+                let message = format!(
+                    "its {:?} ({}) has been {:?} for {}: {}",
+                    spec.r#type,
+                    spec.cause,
+                    status.phase,
+                    roughly(case.now.since(status.since)),
+                    status.message
+                );
+                findings.push(Finding::waiting(status.code, &id, message, self.launch_time(None)));
+            }
+            Some(_) => {}
+            None => {
+                findings.extend(self.unusable(at));
+                let stays = if is_asked && node.ready { self.not_removed(at) } else { Vec::new() };
+                findings.extend(
+                    stays
+                        .into_iter()
+                        .filter(|new| !findings.iter().any(|known| known.code == new.code))
+                        .collect::<Vec<_>>(),
+                );
+            }
+        }
+        findings
+    }
+
+    /// Why it takes no pods.
+    pub(super) fn unusable(&self, at: usize) -> Option<Finding> {
+        let (case, node, outlook) = (self.case, self.case.nodes[at], &self.case.outlook.nodes[at]);
+        let (id, name) = (named(Kind::Node, &node.name), &node.name);
+        let pool = outlook.pool.map(|pool| &case.outlook.pools[pool]);
+        let (age, usual) = (case.now.since(node.meta.created), self.launch_time(pool));
+        let shown = |kind: &model::Symbol| {
+            node.condition(kind).map_or(format!("nothing has reported {kind}"), |found| {
+                format!("{kind} is {:?} since {}: {} {}", found.status, found.since, found.reason, found.message)
+                    .trim_end_matches([' ', ':'])
+                    .into()
+            })
+        };
+        if let Some((rule, unmet)) = outlook.gates.first().filter(|_| node.ready) {
+            let message = if unmet.is_empty() {
+                format!("node {name} meets rule {rule} and still has its taint")
+            } else {
+                format!("rule {rule} gates node {name} until it reports {}", some_of(unmet, 3))
+            };
+            let advice = if unmet.is_empty() {
+                "Check that the operator runs"
+            } else {
+                "Check that whatever reports the condition runs on the node, and tolerates the rule's taint"
+            };
+            let fix = Fix::new(
+                advice,
+                [command(&["kubectl", "get", "pods", "-A", "--field-selector", &format!("spec.nodeName={name}")])],
+            );
+            let finding = if age < usual {
+                Finding::waiting(Code::Gated, &id, message, usual - age)
+            } else {
+                Finding::new(Code::Gated, Severity::Error, &id, message, fix)
+            };
+            return Some(finding.showing(unmet.iter().map(shown)));
+        }
+        if let Some(lack) = &outlook.lack {
+            let message = format!("node {name} is {} old, and {}", roughly(age), lack.message);
+            return Some(match lack.code {
+                Code::Arriving => Finding::waiting(lack.code, &id, message, usual.saturating_sub(age)),
+                _ => Finding::new(
+                    lack.code,
+                    Severity::Error,
+                    &id,
+                    message,
+                    Fix::new("It will be replaced. Find what fails at its start", [kubectl("describe", &id, &[])]),
+                ),
+            });
+        }
+        if let Some((sickness, since)) = &outlook.sickness {
+            let message =
+                format!("node {name} is unhealthy for {}: {}", roughly(case.now.since(*since)), sickness.message);
+            return Some(
+                self.not_repaired(at, &id, message, *since).showing((!node.ready).then(|| shown(&"Ready".into()))),
+            );
+        }
+        let holds =
+            |kind: &str| node.condition(&kind.into()).is_some_and(|found| found.status == ConditionStatus::True);
+        if let Some((kind, advice)) = PRESSURES.into_iter().find(|(kind, _)| holds(kind)) {
+            let message = format!("node {name} reports {kind}, so it takes no new pods and evicts some");
+            let finding = Finding::new(
+                Code::NodePressure,
+                Severity::Warning,
+                &id,
+                message,
+                Fix::new(advice, [kubectl("describe", &id, &[])]),
+            );
+            return Some(finding.showing([shown(&kind.into())]).showing(case.warnings(&id)));
+        }
+        let is_meant = outlook.operation.is_some()
+            || node.drain_by_hand(case.now).is_some()
+            || node.state.as_ref().is_some_and(|state| state.cordoned);
+        (node.cordoned && !is_meant).then(|| {
+            let is_empty = case.survey.sight.covers_all(Kind::Pod)
+                && case.snapshot.pods.on(name).iter().all(|pod| pod.role != PodRole::Ordinary);
+            let message = format!(
+                "node {name} is cordoned{}, and nothing will undo that",
+                if is_empty { " and empty" } else { "" }
+            );
+            Finding::stuck(
+                Code::Cordoned,
+                &id,
+                message,
+                Fix::new("Unless somebody is at work on it, give it back", [kubectl("uncordon", &id, &[])]),
+            )
+            .at_most(Severity::Warning)
+        })
+    }
+
+    fn not_repaired(&self, at: usize, id: &ObjectRef, message: String, since: model::Time) -> Finding {
+        let (case, node) = (self.case, self.case.nodes[at]);
+        let pool = case.outlook.nodes[at]
+            .pool
+            .map(|pool| &case.outlook.pools[pool])
+            .filter(|pool| !case.spec(pool).is_inferred());
+        let code = if node.ready { Code::Unhealthy } else { Code::NotReady };
+        let Some((pool, spec)) = pool.map(|pool| (pool, case.spec(pool))) else {
+            return Finding::new(
+                code,
+                Severity::Error,
+                id,
+                message,
+                Fix::advice("Check its kubelet, its network and its machine, or replace it"),
+            );
+        };
+        if !spec.autohealing {
+            let fix = Fix::new(
+                "Turn that on, or use `poolwright node replace`",
+                [patch_spec(&named(Kind::NodePool, &pool.name), json!({"autohealing": true}))],
+            );
+            return Finding::new(
+                code,
+                Severity::Error,
+                id,
+                format!("{message}. Pool {} has no autohealing", pool.name),
+                fix,
+            );
+        }
+        let step = if node.rebooted_at().is_some() {
+            spec.healing.replace_after
+        } else {
+            spec.healing.reboot_after.min(spec.healing.replace_after)
+        };
+        let wait = (node.unhealthy_since().unwrap_or(since) + step).since(case.now) + self.launch_time(Some(pool));
+        let finding = match self.kept(node).filter(|reason| reason.code != Code::Unhealthy) {
+            Some(reason) => self.of_reason(at, reason).into_iter().next().map(|cause| {
+                Finding { severity: Severity::Error, ..cause }.behind(id, format!("{message}, and is not repaired"))
+            }),
+            None => None,
+        };
+        let next = self.kept(node).map_or("its repair is due", |reason| &reason.message);
+        finding.unwrap_or_else(|| Finding {
+            severity: Severity::Warning,
+            ..Finding::waiting(code, id, format!("{message}; {next}"), wait)
+        })
+    }
+
+    pub(super) fn not_removed(&self, at: usize) -> Vec<Finding> {
+        let (case, node) = (self.case, self.case.nodes[at]);
+        let (id, settings) = (named(Kind::Node, &node.name), &case.outlook.settings);
+        if !case.sees_room() || !case.survey.sight.covers_all(Kind::Pod) {
+            return Vec::new();
+        }
+        if let Some(reason) = self.kept(node) {
+            return self
+                .of_reason(at, reason)
+                .into_iter()
+                .map(|cause| cause.behind(&id, "it is not removed").at_most(Severity::Info))
+                .collect();
+        }
+        let Some(removal) = case.plan().removals.iter().find(|removal| removal.node == node.name) else {
+            return Vec::new();
+        };
+        if !case.has_node_pools() {
+            let fix = Fix::new(
+                "No NodePool manages it, so drain it and delete its machine yourself",
+                [command(&["poolwright", "drain", &node.name, "--ignore-daemonsets"])],
+            );
+            return vec![Finding::new(
+                removal.reason.code,
+                Severity::Info,
+                &id,
+                format!("it could go: {}", removal.reason.message),
+                fix,
+            )];
+        }
+        let launched = case
+            .snapshot
+            .operations
+            .values()
+            .filter(|own| own.is_launch() && own.status.phase == Phase::Succeeded)
+            .map(|own| own.status.since)
+            .max();
+        let (timer, quiet) = (
+            node.unneeded_since().unwrap_or(case.now) + settings.scale_down_unneeded_time,
+            launched.map(|time| time + settings.scale_down_delay_after_add),
+        );
+        let (mut code, mut until, mut why) =
+            (Code::NotUnneededLongEnough, timer, "it must stay so for scaleDownUnneededTime".to_string());
+        if let Some(quiet) = quiet.filter(|quiet| *quiet > timer) {
+            (code, until, why) = (Code::RecentScaleUp, quiet, "nodes were added lately".into());
+        }
+        let pool = case.outlook.nodes[at].pool.map(|pool| &case.spec(&case.outlook.pools[pool]).schedule);
+        if let Some((closed, opens)) = pool
+            .into_iter()
+            .chain([&settings.schedule])
+            .find_map(|schedule| schedule.closed(model::Activity::ScaleDown, until.max(case.now)))
+        {
+            (code, until, why) = (closed.code, opens, closed.message);
+        }
+        vec![Finding::waiting(
+            code,
+            &id,
+            format!("it is unneeded, as {}; {why}", removal.reason.message),
+            until.since(case.now),
+        )]
+    }
+
+    /// What to do about the planner's reason for leaving the node as it is.
+    fn of_reason(&self, at: usize, reason: &Reason) -> Vec<Finding> {
+        let (case, node) = (self.case, self.case.nodes[at]);
+        let (id, autoscaler) = (named(Kind::Node, &node.name), named(Kind::Autoscaler, &"default".into()));
+        let is_spent = |pod: &&model::Pod| {
+            case.snapshot
+                .budgets
+                .covering(&pod.shape)
+                .iter()
+                .any(|key| reason.message.contains(&format!("budget {key} ")))
+        };
+        let is_named = |pod: &&model::Pod| reason.message.split(' ').any(|word| word == pod.key.to_string());
+        let pods = case.snapshot.pods.on(&node.name).iter();
+        if let Some(pod) = pods.clone().find(is_named).or_else(|| pods.clone().find(is_spent)) {
+            return self.of_blocking_pod(&id, pod, reason);
+        }
+        let pool = case.outlook.nodes[at]
+            .pool
+            .map(|pool| &case.outlook.pools[pool])
+            .filter(|pool| !case.spec(pool).is_inferred());
+        let in_pool = |spec| pool.map(|pool| patch_spec(&named(Kind::NodePool, &pool.name), spec));
+        let in_settings = |spec| case.snapshot.autoscaler.as_ref().map(|_| patch_spec(&autoscaler, spec));
+        let fewer = pool.map_or(0, |pool| pool.bounds.0.saturating_sub(1));
+        let fix = match reason.code {
+            Code::Utilized => Fix::new(
+                "To remove such nodes where their pods fit elsewhere, turn consolidation on",
+                in_settings(json!({"consolidation": true})),
+            ),
+            Code::PoolAtMinimum => Fix::new("Lower minSize", in_pool(json!({"minSize": fewer}))),
+            Code::AtSize => Fix::new("Lower the size, or turn autoscaling on", in_pool(json!({"size": fewer}))),
+            Code::PoolScaleUpOnly | Code::PoolObserveOnly => {
+                Fix::new("Let Poolwright manage the pool", in_pool(json!({"mode": "Manage"})))
+            }
+            Code::ScaleDownDisabled => Fix::new("Turn scale-down on", in_settings(json!({"scaleDownDisabled": false}))),
+            Code::ScaleDownDisabledAnnotation => Fix::new(
+                "Remove the mark",
+                [kubectl("annotate", &id, &["cluster-autoscaler.kubernetes.io/scale-down-disabled-"])],
+            ),
+            Code::Held => Fix::new(
+                "When you are done with it, release it",
+                [command(&["poolwright", "node", "release", &node.name])],
+            ),
+            Code::Paused if case.outlook.settings.paused => {
+                Fix::new("End the pause", in_settings(json!({"paused": false})))
+            }
+            Code::Paused => Fix::new("End the pause", [command(&["poolwright", "resume"])]),
+            Code::MassFailure => Fix::advice(
+                "Look for what the nodes share: their zone, their network or the API server. `poolwright node replace` still works",
+            ),
+            Code::NotInAPool => Fix::advice("Poolwright leaves it alone. Remove it yourself, or import its pool"),
+            _ => Fix::advice(format!("See {} in the manual's reason codes", reason.code)),
+        };
+        let is_passing = matches!(
+            reason.code,
+            Code::NeededForPods
+                | Code::RecentlyFailed
+                | Code::MassFailure
+                | Code::Leaving
+                | Code::Arriving
+                | Code::Utilized
+        );
+        vec![Finding {
+            prospect: (!is_passing).then_some(Prospect::Never),
+            ..Finding::stuck(reason.code, &id, &reason.message, fix)
+        }]
+    }
+}

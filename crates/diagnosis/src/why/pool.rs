@@ -1,0 +1,206 @@
+//! Why a pool is not at its size, or its roll does not move.
+
+use std::time::Duration;
+
+use model::{Code, Kind, Operation, Phase, Pool, Reason, counted};
+use planner::PoolOutlook;
+
+use super::Inquiry;
+use crate::{
+    Finding, Fix, Prospect, Severity,
+    case::{named, roughly},
+    fix::{command, kubectl},
+};
+
+/// Where no launch has shown how long it takes.
+const USUAL_LAUNCH: Duration = Duration::from_mins(3);
+
+/// A condition's reason is a code in CamelCase.
+fn reason_of(pool: &Pool, kind: &str, status: &str) -> Option<Reason> {
+    let condition = pool.status.conditions.iter().find(|own| own.r#type == kind && own.status == status)?;
+    let code = Code::ALL.iter().find(|code| format!("{code:?}") == condition.reason)?;
+    Some(Reason::new(*code, &condition.message))
+}
+
+impl<'a> Inquiry<'_, 'a> {
+    fn launches(&self, pool: Option<&PoolOutlook>) -> impl Iterator<Item = &'a Operation> {
+        let name = pool.map(|pool| pool.name.clone());
+        self.case
+            .snapshot
+            .operations
+            .values()
+            .filter(move |own| own.is_launch() && name.as_ref().is_none_or(|name| own.spec.pool == *name))
+    }
+
+    /// The median of those that have succeeded.
+    pub(super) fn launch_time(&self, pool: Option<&PoolOutlook>) -> Duration {
+        let done = self.launches(pool).filter(|launch| launch.status.phase == Phase::Succeeded);
+        let mut times = Vec::from_iter(done.map(|launch| launch.status.since.since(launch.spec.started)));
+        times.sort();
+        times.get(times.len() / 2).copied().unwrap_or(USUAL_LAUNCH)
+    }
+
+    pub(super) fn open_launch(&self, pool: &PoolOutlook) -> Option<Finding> {
+        let launch =
+            self.launches(Some(pool)).filter(|launch| launch.is_open()).min_by_key(|launch| launch.spec.started)?;
+        let (now, id) = (self.case.now, named(Kind::NodePool, &pool.name));
+        let (age, usual) = (now.since(launch.spec.started), self.launch_time(Some(pool)));
+        let message = format!(
+            "pool {} ordered {} {} ago: {}",
+            pool.name,
+            counted(launch.count() as usize, "node"),
+            roughly(age),
+            launch.status.message
+        );
+        Some(match launch.status.deadline {
+            Some(deadline) if deadline + USUAL_LAUNCH < now => Finding::stuck(
+                Code::OperatorAbsent,
+                &id,
+                format!("{message}. Its deadline has passed, and no operator has acted on that"),
+                operator_fix(),
+            ),
+            Some(deadline) if age > usual * 2 => {
+                let late = Finding::waiting(
+                    Code::Arriving,
+                    &id,
+                    format!("{message}. That is late, and it is given up at {}", deadline.whole_seconds()),
+                    deadline.since(now),
+                );
+                Finding { severity: Severity::Warning, ..late }
+            }
+            _ => Finding::waiting(Code::Arriving, &id, message, usual.saturating_sub(age)),
+        })
+    }
+
+    pub(super) fn failed_launch(&self, pool: &PoolOutlook) -> Option<Finding> {
+        let failed = self
+            .launches(Some(pool))
+            .filter(|launch| launch.status.phase == Phase::Failed)
+            .max_by_key(|launch| launch.status.since)?;
+        let (id, retry_at) = (named(Kind::NodePool, &pool.name), pool.retry_at?);
+        let advice = match failed.status.code {
+            Code::OutOfStock => {
+                "Add a pool of another type or zone, which is tried at once. Otherwise this one is tried again"
+            }
+            Code::QuotaExceeded => "Ask the provider for a higher quota",
+            _ => "Mend the cause at the provider or in the pool. Any edit of the pool ends its backoff",
+        };
+        let message = format!(
+            "the last launch of pool {} failed, and the next is not before {}: {}",
+            pool.name,
+            retry_at.whole_seconds(),
+            failed.status.message
+        );
+        let wait = retry_at.since(self.case.now) + self.launch_time(Some(pool));
+        let fix = Fix::new(advice, [kubectl("describe", &named(Kind::NodeOperation, &failed.name), &[])]);
+        Some(Finding {
+            prospect: (failed.status.code == Code::OutOfStock).then_some(Prospect::Wait(wait)),
+            ..Finding::new(failed.status.code, Severity::Error, &id, message, fix)
+        })
+    }
+
+    /// Why the operator does not do what a preview would.
+    pub(super) fn not_acted_on(&self, pool: &PoolOutlook) -> Option<Finding> {
+        let (stored, id) = (&self.case.snapshot.pools[&pool.name], named(Kind::NodePool, &pool.name));
+        if let Some(Reason { code, message }) = reason_of(stored, "Ready", "False") {
+            return Some(Finding::stuck(
+                code,
+                &id,
+                format!("pool {} is not Ready: {message}", pool.name),
+                Fix::new("Mend the pool or its provider", [kubectl("describe", &id, &[])]),
+            ));
+        }
+        let is_unseen = stored.status.observed_generation < stored.meta.generation && !stored.meta.uid.is_empty();
+        is_unseen.then(|| {
+            Finding::stuck(
+                Code::OperatorAbsent,
+                &id,
+                format!("no operator has looked at pool {} since it was last changed", pool.name),
+                operator_fix(),
+            )
+        })
+    }
+
+    pub(super) fn of_pool(&self, stored: &'a Pool) -> Vec<Finding> {
+        let (case, id) = (self.case, named(Kind::NodePool, &stored.name));
+        let Some(pool) = case.outlook.pools.iter().find(|pool| pool.name == stored.name) else {
+            let problem = stored.spec.as_ref().err().map_or("", String::as_str);
+            return vec![Finding::stuck(
+                Code::InvalidSpec,
+                &id,
+                format!("the pool is frozen: {problem}"),
+                Fix::new("Correct its spec", [kubectl("edit", &id, &[])]),
+            )];
+        };
+        if case.spec(pool).is_inferred() || !case.sees_room() {
+            return Vec::new();
+        }
+        let (nodes, (least, most)) = (pool.nodes.len() as u32, pool.bounds);
+        let mut findings = Vec::new();
+        if nodes < least {
+            let undersized = case.plan().undersized.iter().find(|(name, _)| *name == pool.name).map(|(_, reason)| {
+                Finding::stuck(
+                    reason.code,
+                    &id,
+                    &reason.message,
+                    Fix::advice("Lift that limit, or lower the pool's size"),
+                )
+            });
+            let cause = self
+                .failed_launch(pool)
+                .or(undersized)
+                .or_else(|| self.open_launch(pool))
+                .or_else(|| self.not_acted_on(pool));
+            findings.extend(
+                cause.map(|cause| cause.behind(&id, format!("it has {nodes} of {}", counted(least as usize, "node")))),
+            );
+        } else {
+            findings.extend(
+                self.failed_launch(pool)
+                    .map(|finding| finding.at_most(Severity::Warning))
+                    .or_else(|| self.not_acted_on(pool).filter(|finding| finding.code != Code::OperatorAbsent)),
+            );
+        }
+        let is_shrinking = case.plan().removals.iter().any(|removal| removal.pool == pool.name)
+            || pool.nodes.iter().any(|&at| case.outlook.nodes[at].operation.is_some());
+        if nodes > most && !is_shrinking {
+            let symptom = format!("it has {}, and should have {most}", counted(nodes as usize, "node"));
+            let causes = pool.nodes.iter().take(3).flat_map(|&at| self.not_removed(at));
+            findings.extend(causes.map(|cause| Finding { severity: Severity::Warning, ..cause }.behind(&id, &symptom)));
+        }
+        findings.extend(self.of_roll(stored));
+        findings
+    }
+
+    fn of_roll(&self, pool: &Pool) -> Vec<Finding> {
+        let (id, Some(roll)) = (named(Kind::NodePool, &pool.name), &pool.status.roll) else { return Vec::new() };
+        let (symptom, resume) = (
+            format!("its roll has {} to go", counted(roll.remaining as usize, "node")),
+            command(&["poolwright", "pool", "resume", &pool.name]),
+        );
+        let causes = match (&roll.halted, &roll.blocked) {
+            (Some(halt), _) => vec![Finding::stuck(
+                Code::RollHalted,
+                &id,
+                &halt.message,
+                Fix::new("Mend the cause and resume, or go back with `poolwright pool revert`", [resume]),
+            )],
+            _ if pool.controls.roll_paused => vec![
+                Finding::stuck(Code::RollPaused, &id, "the roll is paused", Fix::new("Resume it", [resume]))
+                    .at_most(Severity::Warning),
+            ],
+            (_, Some(blocked)) => {
+                self.case.snapshot.nodes.get(&blocked.node).map_or(Vec::new(), |node| self.drain_blockers(node))
+            }
+            _ => Vec::new(),
+        };
+        causes.into_iter().map(|cause| cause.behind(&id, &symptom)).collect()
+    }
+}
+
+fn operator_fix() -> Fix {
+    Fix::new(
+        "Check that the operator runs, and not as a dry run",
+        [command(&["kubectl", "get", "pods", "-A", "-l", "app.kubernetes.io/name=poolwright"])],
+    )
+}

@@ -1,0 +1,397 @@
+//! What would give pending pods a node. Each idea is tried in the planner, and the first that works is the answer.
+
+use std::time::Duration;
+
+use model::{
+    Code, Interned, Kind, Labels, NodeFilter, ObjectRef, Pod, PodShape, Quantity, Reason, Requirement, Shape, Sizing,
+    Snapshot, Symbol, Taint, Toleration, counted, likely, some_of,
+};
+use planner::Plan;
+use scheduling::{Host, Misfit};
+use serde_json::json;
+
+use super::{Inquiry, pending::Verdict};
+use crate::{
+    Finding, Fix, Severity,
+    apps::App,
+    case::named,
+    fix::{kubectl, patch_spec},
+};
+
+const ANY_SIZE: u32 = 10_000;
+
+/// A change to the pods.
+struct Idea {
+    code: Code,
+    message: String,
+    fix: Fix,
+    shape: PodShape,
+}
+
+fn with_filter(shape: &PodShape, change: impl FnOnce(&mut NodeFilter)) -> PodShape {
+    let mut filter = (*shape.filter).clone();
+    change(&mut filter);
+    PodShape { filter: Interned::new(filter), ..shape.clone() }
+}
+
+fn tolerate(app: Option<&App<'_>>, shape: &PodShape, taint: &Taint, place: &str) -> Idea {
+    let toleration = json!({"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect});
+    let is_admitted = |own: &Toleration| {
+        own.seconds == Some(300) && own.key.as_ref().is_some_and(|key| key.starts_with("node.kubernetes.io/"))
+    };
+    let command = app.and_then(|app| match app.pod().shape.filter.tolerations.iter().all(is_admitted) {
+        true => app.edit_template("add", "tolerations", json!([toleration])),
+        false => app.edit_template("add", "tolerations/-", toleration),
+    });
+    let own = Toleration {
+        key: Some(taint.key.clone()),
+        value: Some(taint.value.clone()),
+        effect: Some(taint.effect),
+        seconds: None,
+    };
+    Idea {
+        code: Code::UntoleratedTaint,
+        message: format!("{place} has the taint {taint}, which the pod does not tolerate"),
+        fix: Fix::new("If the pod belongs there, tolerate the taint", command),
+        shape: with_filter(shape, |filter| filter.tolerations.push(own)),
+    }
+}
+
+/// A slip in a node selector is corrected. Failing that, the entry is dropped.
+fn reselect(app: Option<&App<'_>>, shape: &PodShape, unmet: &Requirement, hosts: &[&Labels]) -> Option<Idea> {
+    let (key, value) = (&unmet.key, unmet.values.first().filter(|_| shape.filter.selector.0.contains(unmet))?);
+    let mut values = Vec::from_iter(hosts.iter().filter_map(|labels| labels.value(key)).map(Symbol::as_str));
+    values.sort_unstable();
+    values.dedup();
+    if values.contains(&value.as_str()) {
+        return None;
+    }
+    let keys =
+        hosts.iter().flat_map(|labels| labels.iter()).filter(|(_, own)| *own == value).map(|(key, _)| key.as_str());
+    let meant = likely(value, values.iter().copied())
+        .map(|meant| (key.as_str(), meant))
+        .or_else(|| Some((likely(key, keys)?, value.as_str())));
+    let mut selector = json!({key.as_str(): null});
+    meant.into_iter().for_each(|(key, value)| selector[key] = json!(value));
+    let advice = meant.map_or(
+        "Add a pool with that label, or if any node will do, drop it from the selector".into(),
+        |(key, value)| format!("If {key}={value} was meant, select that"),
+    );
+    let known = if values.is_empty() { String::new() } else { format!("; they have {}", some_of(&values, 5)) };
+    Some(Idea {
+        code: Code::NodeSelector,
+        message: format!("the pod asks for {unmet}, which no node or pool has{known}"),
+        fix: Fix::new(advice, app.and_then(|app| app.patch_template(json!({"spec": {"nodeSelector": selector}})))),
+        shape: with_filter(shape, |filter| {
+            filter.selector.0.retain(|own| own != unmet);
+            filter.selector.0.extend(meant.map(|(key, value)| Requirement::equals(&key.into(), &value.into())));
+        }),
+    })
+}
+
+fn shrink(app: Option<&App<'_>>, shape: &PodShape, resource: &Symbol, verdict: &Verdict) -> Option<Idea> {
+    let roomy =
+        verdict.pools.iter().filter(|(misfit, _)| matches!(misfit, Some(Misfit::Resource(name)) if name == resource));
+    let free = roomy
+        .map(|(_, free)| free)
+        .max_by_key(|free| free.get(resource))
+        .filter(|_| resource == "cpu" || resource == "memory")?;
+    let main = app?.template.containers.iter().max_by_key(|container| container.requests.get(resource).copied())?;
+    let (asked, most) = (shape.requests.quantity(resource), free.quantity(resource));
+    let step = if resource == "cpu" { 10 } else { 1000 << 20 };
+    let lowered = Quantity::from_millis(
+        (main.requests.get(resource)?.millis().saturating_add(most.millis().saturating_sub(asked.millis()))) / step
+            * step,
+    );
+    let mut shape = shape.clone();
+    shape.requests.set(resource, free.get(resource));
+    (lowered.millis() > 0).then(|| Idea {
+        code: Code::TooLarge,
+        message: format!("the pod asks for {asked} {resource}, and the largest node that it could have offers {most}"),
+        fix: Fix::new(
+            format!("Add a pool of larger nodes; or if {} can do with {lowered}, ask for that", main.name),
+            app.and_then(|app| app.set_resources(&[(&main.name, "requests", resource, lowered)])),
+        ),
+        shape,
+    })
+}
+
+fn soften(app: Option<&App<'_>>, shape: &PodShape, key: &Symbol) -> Option<Idea> {
+    let (at, mut shape) =
+        (shape.spreads.iter().position(|spread| spread.hard && spread.topology_key == *key)?, shape.clone());
+    // Only a hard spread may have minDomains.
+    let app = app.filter(|_| shape.spreads[at].min_domains == 1);
+    shape.spreads[at].hard = false;
+    let command = app.and_then(|app| {
+        app.edit_template(
+            "replace",
+            &format!("topologySpreadConstraints/{at}/whenUnsatisfiable"),
+            json!("ScheduleAnyway"),
+        )
+    });
+    Some(Idea {
+        code: Code::TopologySpread,
+        message: format!("its spread over {key} needs room in a place that has none, and where no pool can add any"),
+        fix: Fix::new("Add a pool there, or make the spread a preference", command),
+        shape,
+    })
+}
+
+fn advice(code: Code, pod: &Pod) -> String {
+    match code {
+        Code::TooLarge | Code::ResourceUndeclared => {
+            "Add a pool whose nodes have that much, or declare it in the pool's allocatable".into()
+        }
+        Code::NodeSelector => "Add a pool with the labels that it asks for, or correct its node affinity".into(),
+        Code::VolumeElsewhere | Code::VolumeUnavailable => {
+            format!("Add a pool in the zone of the volume of {}; a volume cannot move", some_of(&pod.claims, 2))
+        }
+        Code::PodAntiAffinity => {
+            "Run fewer replicas, add a pool in another place, or make the anti-affinity a preference".into()
+        }
+        Code::PodAffinity => {
+            "Start the pods that it must be near, make room beside them, or make the affinity a preference".into()
+        }
+        Code::HostPortTaken => "Use another host port, or a Service in its place".into(),
+        Code::Expendable => "If it should get a node of its own, give it a higher priority".into(),
+        Code::ClusterLimit | Code::PriceUnknown => "Raise that limit of the Autoscaler, if you can afford it".into(),
+        Code::NoPools => "Add a node, or a NodePool that may grow".into(),
+        Code::NotModelled => "Go by what its scheduler or its device driver says".into(),
+        _ => "Mend or add a pool that can take it".into(),
+    }
+}
+
+impl<'a> Inquiry<'_, 'a> {
+    /// Whether they all have a node, without growth that nothing is known to bring about.
+    pub(super) fn places(&self, plan: &Plan, pods: &[&Pod]) -> bool {
+        let can_grow = self.case.has_node_pools() || self.case.other_autoscaler().is_some();
+        let unplaced = rustc_hash::FxHashSet::from_iter(plan.unplaceable.iter().flat_map(|(pods, _)| pods));
+        let bought = |plan: &Plan| plan.launches.iter().map(|launch| launch.nodes).sum::<u32>();
+        pods.iter().all(|pod| !unplaced.contains(&pod.key))
+            && (can_grow || bought(plan) == 0 || bought(plan) < bought(self.case.plan()))
+    }
+
+    fn ideas(&self, pod: &'a Pod, verdict: &Verdict) -> Vec<Idea> {
+        let (case, shape) = (self.case, &*pod.shape);
+        let app = case.app_of(&pod.key);
+        let labels = Vec::from_iter(
+            case.outlook
+                .pools
+                .iter()
+                .map(|pool| &pool.new_node.host.labels)
+                .chain(case.nodes.iter().map(|node| &node.labels)),
+        );
+        let of_pools = case.outlook.pools.iter().zip(&verdict.pools).filter_map(|(pool, (misfit, _))| {
+            Some((misfit.as_ref()?, format!("pool {}", pool.name), Host::clone(&pool.new_node.host)))
+        });
+        let of_nodes = verdict.refusals.iter().map(|(misfit, hosts)| {
+            (misfit, format!("node {}", case.nodes[hosts[0]].name), Host::of(case.nodes[hosts[0]], case.snapshot))
+        });
+        let (mut ideas, mut seen) = (Vec::new(), Vec::new());
+        for (misfit, place, host) in of_pools.chain(of_nodes) {
+            let is_selected = shape.filter.selects(&host.name, &host.labels);
+            if seen.contains(&(misfit, is_selected)) {
+                continue;
+            }
+            seen.push((misfit, is_selected));
+            ideas.extend(match misfit {
+                Misfit::Taint(taint) if is_selected && !taint.is_passing() && !taint.key.starts_with("node-role.") => {
+                    Some(tolerate(app, shape, taint, &place))
+                }
+                Misfit::NodeSelector(_) | Misfit::Taint(_) => {
+                    shape.filter.unmet(&host.labels).and_then(|unmet| reselect(app, shape, unmet, &labels))
+                }
+                Misfit::Resource(name) if verdict.suitable().next().is_none() => shrink(app, shape, name, verdict),
+                Misfit::Spread(key) => soften(app, shape, key),
+                _ => None,
+            });
+        }
+        // A pod that names no nodes is more likely too large than meant for reserved ones.
+        let names_nodes = !shape.filter.selector.0.is_empty() || shape.filter.affinity.is_some();
+        ideas.sort_by_key(|idea| (idea.code == Code::UntoleratedTaint) != names_nodes);
+        ideas
+    }
+
+    pub(super) fn remedy(
+        &self,
+        subject: &ObjectRef,
+        pods: &[&'a Pod],
+        verdict: &Verdict,
+        refusal: Option<&Reason>,
+    ) -> Finding {
+        let (case, pod) = (self.case, pods[0]);
+        let Some(refusal) = refusal else { return self.without_pools(subject, verdict) };
+        match refusal.code {
+            Code::WaitingForPreemption => {
+                return Finding::waiting(
+                    refusal.code,
+                    subject,
+                    &refusal.message,
+                    pod.grace.max(Duration::from_secs(30)),
+                );
+            }
+            Code::Expendable | Code::NotModelled => {
+                return Finding::new(
+                    refusal.code,
+                    Severity::Warning,
+                    subject,
+                    &refusal.message,
+                    Fix::advice(advice(refusal.code, pod)),
+                );
+            }
+            _ => {}
+        }
+        if let Some(finding) = self.backed_off(subject, verdict).or_else(|| self.raise_pools(subject, pods, verdict)) {
+            return finding;
+        }
+        for Idea { code, message, mut fix, shape } in self.ideas(pod, verdict) {
+            let shape = Shape::new(shape);
+            let reshape = |snapshot: &mut Snapshot| {
+                pods.iter().for_each(|pod| _ = snapshot.pods.insert(Pod { shape: shape.clone(), ..(*pod).clone() }))
+            };
+            let trial = case.trial(reshape);
+            fix.is_checked = trial.as_ref().is_some_and(|plan| self.places(plan, pods));
+            if fix.is_checked || trial.is_none() || code == refusal.code {
+                return Finding::stuck(code, subject, message, fix);
+            }
+        }
+        let nearest =
+            verdict.refusals.first().map(|(misfit, _)| misfit.reason()).filter(|_| refusal.code == Code::NoPools);
+        let Reason { code, message } = nearest.as_ref().unwrap_or(refusal);
+        let command =
+            (*code == Code::ClusterLimit).then(|| kubectl("edit", &named(Kind::Autoscaler, &"default".into()), &[]));
+        Finding::stuck(*code, subject, message, Fix::new(advice(*code, pod), command))
+    }
+
+    /// More nodes would help, and there is no NodePool to add them.
+    fn without_pools(&self, subject: &ObjectRef, verdict: &Verdict) -> Finding {
+        let (case, code) = (self.case, verdict.refusals.first().map_or(Code::NoPools, |(misfit, _)| misfit.code()));
+        let launches = case
+            .plan()
+            .launches
+            .iter()
+            .filter(|launch| verdict.suitable().any(|at| case.outlook.pools[at].name == launch.pool));
+        let launches = Vec::from_iter(
+            launches.map(|launch| format!("{} to {}", counted(launch.nodes as usize, "node"), launch.pool)),
+        );
+        let fix = Fix {
+            is_checked: !launches.is_empty(),
+            ..Fix::advice(format!("Add {}", if launches.is_empty() { "a node".into() } else { launches.join(" and ") }))
+        };
+        let why = verdict
+            .refusals
+            .first()
+            .map_or("there is no node".into(), |(misfit, _)| format!("no node takes it: {misfit}"));
+        match case.other_autoscaler() {
+            Some(autoscaler) => Finding::new(
+                code,
+                Severity::Warning,
+                subject,
+                format!("{why}. A new node would, so {autoscaler} should add one unless the pool is at its limit"),
+                fix,
+            ),
+            None => Finding::stuck(
+                code,
+                subject,
+                format!("{why}. No autoscaler is seen in the cluster; if the platform has one, it may yet add a node"),
+                fix,
+            ),
+        }
+    }
+
+    fn backed_off(&self, subject: &ObjectRef, verdict: &Verdict) -> Option<Finding> {
+        let pools = verdict.suitable().map(|at| &self.case.outlook.pools[at]);
+        let failing = pools.filter(|pool| pool.retry_at.is_some()).min_by_key(|pool| pool.retry_at)?;
+        let finding = self.failed_launch(failing)?;
+        let symptom = format!("pool {} could take them", failing.name);
+        Some(finding.behind(subject, symptom))
+    }
+
+    fn raise_pools(&self, subject: &ObjectRef, pods: &[&Pod], verdict: &Verdict) -> Option<Finding> {
+        let case = self.case;
+        // A pool may be filled by this very plan, and a spread may need a zone whose new node it refuses just now.
+        let could_help = |&at: &usize| {
+            let (pool, spec) = (&case.outlook.pools[at], case.spec(&case.outlook.pools[at]));
+            matches!(verdict.pools[at].0, None | Some(Misfit::Spread(_)))
+                && !spec.is_inferred()
+                && pool
+                    .refusal
+                    .as_ref()
+                    .is_none_or(|refusal| matches!(refusal.code, Code::PoolAtMaximum | Code::PoolNotAutoscaled))
+        };
+        let mut candidates = Vec::from_iter((0..verdict.pools.len()).filter(could_help));
+        let is_fixed = |at: &usize| case.spec(&case.outlook.pools[*at]).sizing == Sizing::Fixed;
+        if !candidates.iter().all(is_fixed) && pods[0].shape.spreads.is_empty() {
+            candidates.retain(|at| !is_fixed(at));
+        }
+        let first = &case.outlook.pools[*candidates.iter().find(|&&at| verdict.pools[at].0.is_none())?];
+        let raise = |snapshot: &mut Snapshot| {
+            for pool in candidates.iter().map(|&at| &case.outlook.pools[at]) {
+                let spec = snapshot.pools.get_mut(&pool.name).and_then(|pool| pool.spec.as_mut().ok());
+                spec.into_iter().for_each(|spec| {
+                    (spec.sizing, spec.size_schedule) =
+                        (Sizing::Autoscaled { min: pool.bounds.0, max: ANY_SIZE }, Vec::new())
+                });
+            }
+        };
+        let mut raised = self.raised.borrow_mut();
+        let plan = raised.entry(candidates.clone()).or_insert_with(|| case.trial(raise)).as_ref();
+        let mut sizes = Vec::from_iter(plan.iter().flat_map(|plan| &plan.launches).filter_map(|launch| {
+            let pool = candidates.iter().map(|&at| &case.outlook.pools[at]).find(|pool| pool.name == launch.pool)?;
+            Some((pool, launch.from + launch.nodes)).filter(|(_, size)| *size > pool.bounds.1)
+        }));
+        match plan {
+            Some(plan) if sizes.is_empty() || !self.places(plan, pods) => return None,
+            Some(_) => {}
+            None => sizes.push((first, first.bounds.1 + 1)),
+        }
+        let field = |pool| if case.spec(pool).sizing == Sizing::Fixed { "size" } else { "maxSize" };
+        let full = sizes.iter().map(|(pool, _)| match field(pool) {
+            "size" => format!(
+                "pool {} is held at {}, as its autoscaling is off",
+                pool.name,
+                counted(pool.bounds.1 as usize, "node")
+            ),
+            _ => format!("pool {} is at its maxSize of {}", pool.name, pool.bounds.1),
+        });
+        let added: Option<model::Money> =
+            sizes.iter().map(|(pool, size)| Some(pool.price? * (size - pool.bounds.1).into())).sum();
+        let cost = added.map_or(String::new(), |added| {
+            format!(", for {:.2} {} an hour more", added.as_f64(), case.outlook.settings.currency)
+        });
+        let scheduled = if sizes.iter().any(|(pool, _)| !case.spec(pool).size_schedule.is_empty()) {
+            ", and its sizeSchedule"
+        } else {
+            ""
+        };
+        let commands =
+            sizes.iter().map(|(pool, size)| patch_spec(&named(Kind::NodePool, &pool.name), json!({field(pool): size})));
+        let fix = Fix {
+            is_checked: plan.is_some(),
+            ..Fix::new(format!("Raise {}{scheduled}{cost}", field(sizes[0].0)), commands)
+        };
+        let code = if field(sizes[0].0) == "size" { Code::PoolNotAutoscaled } else { Code::PoolAtMaximum };
+        Some(Finding::stuck(code, subject, Vec::from_iter(full).join(", and "), fix))
+    }
+
+    /// The planner has a node for them, which is on its way or should be.
+    pub(super) fn of_growth(&self, subject: &ObjectRef, verdict: &Verdict) -> Finding {
+        let case = self.case;
+        let pools = verdict.suitable().map(|at| &case.outlook.pools[at]);
+        let is_ordered =
+            |pool: &&planner::PoolOutlook| case.plan().launches.iter().any(|launch| launch.pool == pool.name);
+        let coming = pools
+            .clone()
+            .find_map(|pool| self.open_launch(pool))
+            .or_else(|| pools.clone().filter(is_ordered).find_map(|pool| self.not_acted_on(pool)));
+        let soon = || {
+            Finding::waiting(
+                Code::Arriving,
+                subject,
+                "a node is about to be ordered or to become usable",
+                self.launch_time(None),
+            )
+        };
+        coming.map_or_else(soon, |finding| finding.behind(subject, "no node takes them yet"))
+    }
+}

@@ -1,0 +1,203 @@
+//! Why a workload does not have its replicas, or its rollout does not finish.
+
+use model::{Code, Kind, ObjectRef, Pod, Workload, counted};
+use serde_json::json;
+
+use super::Inquiry;
+use crate::{
+    Finding, Fix, Prospect, Severity,
+    apps::App,
+    case::roughly,
+    fix::{kubectl, patch_spec},
+};
+
+/// A Deployment's ReplicaSet, and its pods that are not stopping.
+struct Revision<'a> {
+    id: &'a ObjectRef,
+    workload: &'a Workload,
+    pods: Vec<&'a Pod>,
+}
+
+impl<'a> Inquiry<'_, 'a> {
+    pub(super) fn of_app(&self, app: &App<'a>) -> Vec<Finding> {
+        let (case, sight) = (self.case, &self.case.survey.sight);
+        let (facts, mut findings) = (case.facts(&app.id), self.of_pods(&app.id, &app.pods));
+        let Some(workload) = app.workload.filter(|_| facts.is_observed) else { return findings };
+        if !sight.covers(Kind::Pod, &app.id.key.namespace) {
+            return findings;
+        }
+        if app.id.kind == Kind::Deployment {
+            return self.of_deployment(app, workload, findings);
+        }
+        let wanted = match app.id.kind {
+            Kind::DaemonSet => facts.counts.desired,
+            Kind::CronJob | Kind::Pod => 0,
+            _ => app.replicas(),
+        };
+        // A dump can lack pods that the status counts. An ordered StatefulSet waits for the pod before.
+        let missing = wanted.saturating_sub(facts.counts.current.max(app.pods.len() as u32));
+        if missing > 0 && (findings.is_empty() || app.id.kind != Kind::StatefulSet) {
+            findings.push(self.of_missing_pods(app, &app.id, missing));
+        }
+        findings
+    }
+
+    /// The newest last.
+    fn revisions(&self, app: &App<'a>) -> Vec<Revision<'a>> {
+        let first = ObjectRef { kind: Kind::ReplicaSet, key: app.id.key.clone() };
+        // Their names begin with the Deployment's.
+        let near = self.case.survey.description.workloads.range(first..).take_while(|(id, _)| {
+            id.kind == Kind::ReplicaSet
+                && id.key.namespace == app.id.key.namespace
+                && id.key.name.starts_with(app.id.key.name.as_str())
+        });
+        let own = near.filter(|(_, workload)| workload.controller.deployment.as_ref() == Some(&app.id.key.name));
+        let mut revisions = Vec::from_iter(own.map(|(id, workload)| {
+            let pods = app.running().filter(|pod| pod.owner.as_ref().is_some_and(|owner| owner.name == id.key.name));
+            Revision { id, workload, pods: pods.collect() }
+        }));
+        revisions.sort_by_key(|revision| (revision.workload.revision, revision.workload.created));
+        revisions
+    }
+
+    fn of_deployment(&self, app: &App<'a>, deployment: &Workload, mut findings: Vec<Finding>) -> Vec<Finding> {
+        let (case, id, wanted) = (self.case, &app.id, app.replicas());
+        let (facts, revisions) = (case.facts(id), self.revisions(app));
+        let (counts, stalled) = (facts.counts, facts.condition("Progressing=False"));
+        let (newest, old) = revisions.split_last().map_or((None, &[][..]), |(newest, old)| (Some(newest), old));
+        let is_rolling = old.iter().any(|revision| !revision.pods.is_empty()) || counts.updated < counts.current;
+        if deployment.paused && (is_rolling || counts.updated < wanted) {
+            let fix = Fix::new("Resume it", [kubectl("rollout resume", id, &[])]);
+            findings
+                .push(Finding::stuck(Code::RolloutPaused, id, "the rollout is paused", fix).at_most(Severity::Warning));
+        } else if let Some(refusal) = stalled.filter(|stalled| stalled.reason == "ReplicaSetCreateError") {
+            let fix = Fix::advice(
+                "Raise the quota or change the policy that it names; a lower revisionHistoryLimit frees ReplicaSets",
+            );
+            findings.push(Finding::stuck(
+                Code::NoReplicaSet,
+                id,
+                format!("its ReplicaSet cannot be created: {}", refusal.message),
+                fix,
+            ));
+        } else if newest.is_none()
+            && wanted > 0
+            && counts.current == 0
+            && app.pods.is_empty()
+            && case.survey.sight.covers(Kind::ReplicaSet, &id.key.namespace)
+        {
+            let fix = Fix::advice("If that lasts, check that kube-controller-manager runs");
+            findings.push(
+                Finding::new(Code::NoReplicaSet, Severity::Warning, id, "it has no ReplicaSet", fix)
+                    .showing(case.warnings(id)),
+            );
+        }
+        let lacking = match newest {
+            Some(newest) => Some((
+                newest.id,
+                newest
+                    .workload
+                    .controller
+                    .replicas
+                    .saturating_sub(case.facts(newest.id).counts.current.max(newest.pods.len() as u32)),
+            )),
+            None => facts.condition("ReplicaFailure=True").map(|_| (id, wanted.saturating_sub(counts.current).max(1))),
+        };
+        if let Some((maker, missing)) = lacking.filter(|(_, missing)| *missing > 0) {
+            findings.push(self.of_missing_pods(app, maker, missing));
+        }
+        if counts.ready > counts.available && !deployment.min_ready.is_zero() {
+            let message = format!(
+                "{} must be Ready for {} before they count (minReadySeconds)",
+                counted((counts.ready - counts.available) as usize, "pod"),
+                roughly(deployment.min_ready)
+            );
+            findings.push(Finding::waiting(Code::MinReadySeconds, id, message, deployment.min_ready));
+        }
+        if let Some(newest) = newest.filter(|_| is_rolling) {
+            let ready = newest.pods.iter().filter(|pod| pod.ready).count();
+            for finding in &mut findings {
+                self.offer_way_out(finding, app, deployment, newest, old);
+                finding.chain.insert(
+                    0,
+                    format!(
+                        "the rollout of revision {} has {ready} of {wanted} replicas Ready",
+                        newest.workload.revision
+                    ),
+                );
+            }
+        }
+        if let Some(stalled) = stalled.filter(|stalled| stalled.reason == "ProgressDeadlineExceeded") {
+            let message = format!(
+                "it has made no progress for {} (progressDeadlineSeconds), since before {}. That only marks it: nothing is rolled back",
+                roughly(deployment.progress_deadline),
+                stalled.time
+            );
+            findings.iter_mut().for_each(|finding| finding.evidence.push(message.clone()));
+            if findings.is_empty() {
+                let fix = undo(id, old)
+                    .unwrap_or_else(|| Fix::new("Find what its pods wait for", [kubectl("describe", id, &[])]));
+                findings.push(Finding::new(Code::DeadlineExceeded, Severity::Error, id, message, fix));
+            }
+        }
+        findings
+    }
+
+    /// In a rollout there is more that can be done: go back, or replace a pod without adding one first.
+    fn offer_way_out(
+        &self,
+        finding: &mut Finding,
+        app: &App<'a>,
+        deployment: &Workload,
+        newest: &Revision<'a>,
+        old: &[Revision<'a>],
+    ) {
+        let own = |pod: &&Pod| finding.affects.contains(&pod.reference());
+        let pods = Vec::from_iter(newest.pods.iter().copied().filter(own));
+        if pods.is_empty() || finding.severity != Severity::Error {
+            return;
+        }
+        let is_broken =
+            matches!(finding.code, Code::ImagePull | Code::CrashLoop | Code::ContainerConfig | Code::PodNotReady);
+        if let Some(undo) = undo(&app.id, old).filter(|_| is_broken) {
+            finding.evidence.extend(
+                finding.fix.commands.iter().map(|command| format!("{}: {command}", finding.fix.advice.to_lowercase())),
+            );
+            let first =
+                if finding.fix.commands.is_empty() { format!("{}. ", finding.fix.advice) } else { String::new() };
+            finding.fix = Fix { advice: format!("{first}{}", undo.advice), ..undo };
+        }
+        let victim = old.iter().flat_map(|revision| &revision.pods).find(|pod| pod.node.is_some());
+        let Some(victim) = victim.filter(|_| pods[0].is_pending() && deployment.fenceposts(app.replicas()).1 == 0)
+        else {
+            return;
+        };
+        let is_solved = self
+            .case
+            .trial(|snapshot| drop(snapshot.pods.remove(&victim.key)))
+            .is_some_and(|plan| self.places(&plan, &pods[..1]));
+        if is_solved && finding.prospect == Some(Prospect::Never) {
+            finding.chain.insert(0, "no old pod may stop before a new one is Ready (maxUnavailable is 0)".into());
+            let outage = if app.replicas() == 1 { ", though it is down meanwhile" } else { "" };
+            let advice = format!("let one old pod stop first{outage}");
+            if finding.fix.commands.is_empty() {
+                let allow = patch_spec(&app.id, json!({"strategy": {"rollingUpdate": {"maxUnavailable": 1}}}));
+                finding.code = Code::NoRoomToSurge;
+                finding.fix =
+                    Fix { is_checked: true, ..Fix::new(format!("{}, or {advice}", finding.fix.advice), [allow]) };
+            } else {
+                finding.evidence.push(format!("it would also do to {advice}, with maxUnavailable: 1"));
+            }
+        }
+    }
+}
+
+/// To the newest revision that still serves, or else the one before.
+fn undo(id: &ObjectRef, old: &[Revision<'_>]) -> Option<Fix> {
+    let revision =
+        old.iter().rfind(|revision| revision.pods.iter().any(|pod| pod.ready)).or(old.last())?.workload.revision;
+    let advice = format!(
+        "To go back to revision {revision}, undo it. That reverts only the pod template: no database migration, ConfigMap or Secret"
+    );
+    (revision > 0).then(|| Fix::new(advice, [kubectl("rollout undo", id, &[&format!("--to-revision={revision}")])]))
+}

@@ -1,0 +1,7 @@
+//! Dumps that are fit to share, and their return to a sandbox.
+
+mod replay;
+mod scrub;
+
+pub use replay::for_sandbox;
+pub use scrub::Scrubber;

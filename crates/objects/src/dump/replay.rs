@@ -1,0 +1,137 @@
+//! A dump as manifests that make a sandbox like its cluster. The controllers there make the pods anew.
+
+use std::collections::BTreeSet;
+
+use model::{Kind, Labels, Node, Resources, Snapshot, well_known};
+use serde_json::{Value, json};
+
+use crate::{Notes, crd::names::check_pair, import::pool_name};
+
+/// What the sandbox makes for itself, or has no use for.
+const LEFT_OUT: [Kind; 11] = [
+    Kind::Node,
+    Kind::NodeOperation,
+    Kind::PersistentVolume,
+    Kind::StorageClass,
+    Kind::CSINode,
+    Kind::CSIDriver,
+    Kind::CSIStorageCapacity,
+    Kind::VolumeAttachment,
+    Kind::VerticalPodAutoscaler,
+    Kind::Event,
+    Kind::Scenario,
+];
+
+fn remove(object: &mut Value, path: &str, keys: &[&str]) {
+    if let Some(Value::Object(fields)) = object.pointer_mut(path) {
+        fields.retain(|key, _| !keys.contains(&key.as_str()));
+    }
+}
+
+/// The sandbox has no such accounts or classes, and admits the pod afresh.
+fn unadmit(value: &mut Value) {
+    if value.get("containers").is_some() {
+        remove(
+            value,
+            "",
+            &["nodeName", "serviceAccount", "serviceAccountName", "priority", "overhead", "ephemeralContainers"],
+        );
+    } else if value.get("accessModes").is_some() {
+        remove(value, "", &["storageClassName", "volumeName", "selector", "dataSource", "dataSourceRef"]);
+    }
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(unadmit),
+        Value::Array(items) => items.iter_mut().for_each(unadmit),
+        _ => {}
+    }
+}
+
+/// The same size and kind of nodes, from the virtual cloud.
+fn virtual_pool(mut spec: Value, pool: &model::Pool, nodes: &[&Node]) -> Value {
+    remove(&mut spec, "", &["providerGroup", "providerOptions", "mode", "version"]);
+    let learned = pool.status.learned.as_ref().map(|learned| &learned.allocatable);
+    let allocatable: Option<&Resources> = nodes.first().map(|node| &node.allocatable).or(learned);
+    allocatable.into_iter().for_each(|allocatable| spec["allocatable"] = json!(allocatable));
+    (spec["provider"], spec["size"]) = (json!("virtual"), json!(nodes.len()));
+    json!({"apiVersion": Kind::NodePool.api_version(), "kind": "NodePool", "metadata": {"name": pool_name(&pool.name)}, "spec": spec})
+}
+
+fn inferred_spec(spec: &model::PoolSpec, nodes: &[&Node]) -> Value {
+    let mut labels: Labels = nodes.first().map(|node| node.labels.clone()).unwrap_or_default();
+    labels.retain(|key, value| {
+        key != well_known::HOSTNAME
+            && check_pair(key, value).is_ok()
+            && nodes.iter().all(|node| node.labels.value(key) == Some(value))
+    });
+    let taints = Value::from_iter(
+        spec.taints.iter().map(|taint| json!({"key": taint.key, "value": taint.value, "effect": taint.effect})),
+    );
+    json!({"nodeType": spec.make.node_type, "zone": spec.zone, "labels": labels, "taints": taints})
+}
+
+/// Objects that no cluster has stored are left as they are. `snapshot` is what all of them describe.
+pub fn for_sandbox(objects: Vec<Value>, snapshot: &Snapshot, notes: &mut Notes) -> Vec<Value> {
+    let name = |object: &Value, namespace: &Value| [&object["kind"], namespace, &object["name"]].map(Value::to_string);
+    let present = BTreeSet::from_iter(objects.iter().map(|own| {
+        name(&json!({"kind": own["kind"], "name": own["metadata"]["name"]}), &own["metadata"]["namespace"])
+    }));
+    let nodes_of =
+        |pool: &model::Pool| {
+            Vec::from_iter(snapshot.nodes.values().filter(|node| {
+                node.labels.get(well_known::POOL_LABEL) == Some(&pool.name) && !node.meta.uid.is_empty()
+            }))
+        };
+    let mut manifests = Vec::new();
+    for (pool, spec) in snapshot
+        .pools
+        .values()
+        .filter_map(|pool| Some((pool, pool.spec.as_ref().ok().filter(|spec| spec.is_inferred())?)))
+    {
+        let nodes = nodes_of(pool);
+        manifests.extend((!nodes.is_empty()).then(|| virtual_pool(inferred_spec(spec, &nodes), pool, &nodes)));
+    }
+    for mut object in objects {
+        let text = |path: &str| object.pointer(path).and_then(Value::as_str).unwrap_or_default().to_string();
+        let (kind, own_name, phase) =
+            (Kind::find(&text("/apiVersion"), &text("/kind")), text("/metadata/name"), text("/status/phase"));
+        let Some(kind) = kind.filter(|_| !text("/metadata/uid").is_empty()) else {
+            manifests.push(object);
+            continue;
+        };
+        notes.assume("a dump's nodes become virtual pools, and its pods are made and placed anew");
+        let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        let is_remade = owners.any(|owner| {
+            present.contains(&name(owner, &object["metadata"]["namespace"]))
+                || owner["kind"] == "Node"
+                || owner["kind"] == "DaemonSet"
+        });
+        let has_ended =
+            matches!(phase.as_str(), "Succeeded" | "Failed") || object["status"]["completionTime"].is_string();
+        let is_built_in = kind == Kind::PriorityClass && own_name.starts_with("system-");
+        if LEFT_OUT.contains(&kind)
+            || (is_remade && kind != Kind::Job)
+            || has_ended
+            || is_built_in
+            || !text("/metadata/deletionTimestamp").is_empty()
+        {
+            continue;
+        }
+        if let Some(pool) = snapshot.pools.get(&own_name.into()).filter(|_| kind == Kind::NodePool) {
+            manifests.push(virtual_pool(object["spec"].take(), pool, &nodes_of(pool)));
+            continue;
+        }
+        remove(&mut object, "", &["status"]);
+        remove(&mut object, "/metadata", &["ownerReferences", "finalizers", "generation", "generateName"]);
+        if kind == Kind::PersistentVolumeClaim {
+            remove(&mut object, "/metadata", &["annotations"]);
+        } else if kind == Kind::Job {
+            let labels = ["controller-uid", "batch.kubernetes.io/controller-uid"];
+            remove(&mut object, "/spec", &["selector", "manualSelector"]);
+            remove(&mut object, "/spec/template/metadata/labels", &labels);
+            remove(&mut object, "/metadata/labels", &labels);
+        }
+        unadmit(&mut object);
+        manifests.push(object);
+    }
+    manifests
+}

@@ -1,0 +1,92 @@
+//! Reading a cluster once, with whatever rights there are.
+
+use anyhow::{Result, bail};
+use model::{Kind, Symbol};
+use objects::{Inventory, Notes};
+
+use crate::{Connection, api::Failure};
+
+/// Beyond this many, only the context's own namespace is tried.
+const MOST_NAMESPACES: usize = 500;
+
+/// A kind that could not be listed across the cluster.
+pub struct Denial {
+    pub kind: Kind,
+    /// Those in which it could.
+    pub namespaces: Vec<Symbol>,
+    pub message: String,
+}
+
+impl Connection {
+    /// Returns the refusal, if that is the answer.
+    async fn list_within(
+        &self,
+        kind: Kind,
+        namespace: Option<&Symbol>,
+        each: impl FnMut(&str),
+    ) -> Result<Option<String>> {
+        let mut pages = self.api.pages(kind, (kind == Kind::Event).then_some("type=Warning"));
+        pages.namespace = namespace.cloned();
+        match pages.for_each(each).await {
+            Ok(()) => Ok(None),
+            Err(Failure { status: Some(404), .. }) if kind.is_ours() || kind == Kind::VerticalPodAutoscaler => Ok(None),
+            Err(Failure { status: Some(403 | 404), message }) => Ok(Some(message)),
+            Err(failure) => bail!("cannot read the cluster at {}: {failure}", self.server),
+        }
+    }
+
+    async fn namespaces(&self, own: &Symbol) -> Result<Vec<Symbol>> {
+        let mut names = Vec::new();
+        self.list_within(Kind::Namespace, None, |json| {
+            names.extend(objects::identify(Kind::Namespace, json).map(|id| id.key.name))
+        })
+        .await?;
+        if names.len() > MOST_NAMESPACES || names.is_empty() {
+            names = vec![own.clone()];
+        }
+        Ok(names)
+    }
+
+    /// Given a namespace of the user's own, a kind that is refused is tried namespace by namespace.
+    pub async fn read(
+        &self,
+        kinds: &[Kind],
+        own: Option<&Symbol>,
+        mut each: impl FnMut(Kind, &str),
+    ) -> Result<Vec<Denial>> {
+        let (mut denials, mut candidates) = (Vec::new(), None);
+        for &kind in kinds.iter().filter(|kind| **kind != Kind::Scenario) {
+            let Some(message) = self.list_within(kind, None, |json| each(kind, json)).await? else { continue };
+            let mut namespaces = Vec::new();
+            if let Some(own) = own.filter(|_| kind.is_namespaced()) {
+                let tried = match candidates.take() {
+                    Some(known) => known,
+                    None => self.namespaces(own).await?,
+                };
+                for namespace in &tried {
+                    let refusal = self.list_within(kind, Some(namespace), |json| each(kind, json)).await?;
+                    namespaces.extend(refusal.is_none().then(|| namespace.clone()));
+                }
+                // Where pods are hidden, the rest explains little.
+                candidates = Some(if kind == Kind::Pod && !namespaces.is_empty() { namespaces.clone() } else { tried });
+            }
+            denials.push(Denial { kind, namespaces, message });
+        }
+        Ok(denials)
+    }
+
+    /// What may not be listed is noted. Only a survey can do without all the nodes and pods.
+    pub async fn read_into(&self, inventory: &mut Inventory, notes: &mut Notes) -> Result<()> {
+        let own = inventory.is_surveying().then(|| inventory.namespace().clone());
+        inventory.mark_listed();
+        let denials =
+            self.read(inventory.kinds(), own.as_ref(), |kind, json| inventory.add_live(kind, json, notes)).await?;
+        for Denial { kind, namespaces, message } in denials {
+            if own.is_none() && matches!(kind, Kind::Node | Kind::Pod) {
+                bail!("cannot read the cluster at {}: {message}", self.server);
+            }
+            inventory.mark_denied(kind, namespaces, &message, notes);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! `poolwright rightsize`.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Result, ensure};
+use diagnosis::{Fleet, Policy, Recommendation, Rightsizing};
+use model::{Survey, Usage, counted, format_duration, some_of};
+use objects::Notes;
+use operator::Prometheus;
+use serde_json::{Value, json};
+
+use super::{plan::HOURS_A_MONTH, positive_duration};
+use crate::{
+    input::{self, Input, Origin},
+    terminal::{self, Format, Page},
+};
+
+/// Less than this has seen no daily peak.
+const A_DAY: Duration = Duration::from_hours(23);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// Read usage from this Prometheus, with PROMETHEUS_TOKEN if that is set [default: sample the metrics API]
+    #[arg(long, value_name = "URL")]
+    prometheus: Option<String>,
+    /// How far back to read Prometheus
+    #[arg(long, value_name = "DURATION", default_value = "168h", value_parser = positive_duration, requires = "prometheus")]
+    history: Duration,
+    /// How long to sample the metrics API
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = model::parse_duration, conflicts_with = "prometheus")]
+    duration: Duration,
+    /// The time between samples
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = positive_duration, conflicts_with = "prometheus")]
+    interval: Duration,
+    /// The share of the time in which CPU usage should be within the request
+    #[arg(long, value_name = "PERCENT", default_value = "95", value_parser = percentage::<100>)]
+    cpu_percentile: f64,
+    /// The same for memory, which cannot be throttled
+    #[arg(long, value_name = "PERCENT", default_value = "100", value_parser = percentage::<100>)]
+    memory_percentile: f64,
+    /// What to add to that
+    #[arg(long, value_name = "PERCENT", default_value = "15", value_parser = percentage::<1000>)]
+    margin: f64,
+}
+
+fn percentage<const MOST: u32>(text: &str) -> Result<f64, String> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number| (0.0..=f64::from(MOST)).contains(number)).ok_or(format!("write a number from 0 to {MOST}"))
+}
+
+async fn measure(arguments: &Arguments, origin: &Origin, survey: &Survey) -> Result<Usage> {
+    let (mut usage, only) = (Usage::default(), origin.namespace.as_deref());
+    if let Some(url) = &arguments.prometheus {
+        ensure!(
+            url.starts_with("http://") || url.starts_with("https://"),
+            "--prometheus takes a URL, like http://localhost:9090"
+        );
+        let prometheus = Prometheus { url: url.clone(), token: std::env::var("PROMETHEUS_TOKEN").ok() };
+        let namespaces = BTreeSet::from_iter(survey.description.snapshot.pods.keys().map(|pod| &pod.namespace));
+        for namespace in namespaces.into_iter().filter(|namespace| only.is_none_or(|only| *namespace == only)) {
+            prometheus.read(namespace, arguments.history, super::now(), &mut usage).await?;
+        }
+        return Ok(usage);
+    }
+    let connection = operator::Connection::open(&origin.cluster.target()).await?;
+    let namespaces: Vec<Option<&str>> = match (only, survey.sight.denied.get(&model::Kind::Pod)) {
+        (None, Some(seen)) => seen.iter().map(|namespace| Some(namespace.as_str())).collect(),
+        _ => vec![only],
+    };
+    terminal::note(&format!(
+        "sampling the metrics API for {}; Ctrl-C ends that early",
+        format_duration(arguments.duration)
+    ));
+    let end = tokio::time::Instant::now() + arguments.duration;
+    loop {
+        for namespace in &namespaces {
+            connection.sample_usage(*namespace, &mut usage).await?;
+        }
+        let left = end.saturating_duration_since(tokio::time::Instant::now());
+        if left.is_zero() || tokio::time::timeout(arguments.interval.min(left), super::interrupted()).await.is_ok() {
+            return Ok(usage);
+        }
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let (origin, output) = (&arguments.input.source()?.origin, arguments.input.source.output);
+    ensure!(
+        origin.is_live() || arguments.prometheus.is_some(),
+        "files hold no usage; give --prometheus, or --live to sample the cluster"
+    );
+    let (survey, _, mut notes) = origin.survey()?;
+    let usage = super::runtime()?.block_on(measure(arguments, origin, &survey))?;
+    let policy = Policy {
+        cpu_percentile: arguments.cpu_percentile,
+        memory_percentile: arguments.memory_percentile,
+        margin: arguments.margin,
+    };
+    let outcome = diagnosis::rightsize(&survey, &usage, origin.namespace.as_deref(), policy, super::now());
+    if outcome.history < A_DAY && !outcome.recommendations.is_empty() {
+        notes.warn(format!("this rests on {} of history, which misses daily peaks; lower no memory request on it. --prometheus reads more", spelt(outcome.history)));
+    }
+    if !survey.sight.denied.is_empty() {
+        notes.warn(format!(
+            "not all {} may be listed",
+            some_of(&Vec::from_iter(survey.sight.denied.keys().map(|kind| kind.plural())), 5)
+        ));
+    }
+    input::report(&notes);
+    match output {
+        Format::Json => terminal::print_json(&document(&outcome, &notes)),
+        Format::Text => page(&outcome, policy).print(),
+    }
+}
+
+fn spelt(history: Duration) -> String {
+    format_duration(Duration::from_secs(history.as_secs()))
+}
+
+fn document(outcome: &Rightsizing, notes: &Notes) -> Value {
+    let names = |ids: &[model::ObjectRef]| Value::from_iter(ids.iter().map(ToString::to_string));
+    let recommendations = outcome.recommendations.iter().map(|own| {
+        json!({
+            "workload": own.workload.to_string(), "container": own.container, "resource": own.resource, "current": own.current, "observed": own.observed,
+            "recommended": own.recommended, "samples": own.samples, "historySeconds": own.history.as_secs(), "hpaTarget": own.kept_for_target,
+        })
+    });
+    let fleet = |fleet: Fleet| json!({"nodes": fleet.nodes, "hourlyCost": fleet.hourly_cost.map(model::Money::as_f64), "unplacedPods": fleet.unplaced_pods});
+    json!({
+        "recommendations": Value::from_iter(recommendations), "historySeconds": outcome.history.as_secs(),
+        "patches": Value::from_iter(outcome.patches.iter().map(|(id, command)| json!({"workload": id.to_string(), "command": command.to_string()}))),
+        "fleet": outcome.fleets.map(|[before, after]| json!({"before": fleet(before), "after": fleet(after), "currency": outcome.currency})),
+        "unchanged": outcome.unchanged, "unmeasured": names(&outcome.unmeasured), "managedByVpa": names(&outcome.managed), "input": notes,
+    })
+}
+
+fn row(own: &Recommendation) -> Vec<String> {
+    let (current, note) = (
+        own.current.map_or("none".into(), |current| current.to_string()),
+        own.kept_for_target.map_or(String::new(), |target| format!(" (HPA at {target}%)")),
+    );
+    vec![
+        own.container.to_string(),
+        own.resource.to_string(),
+        own.observed.to_string(),
+        format!("{current} -> {}{note}", own.recommended),
+        spelt(own.history),
+    ]
+}
+
+fn page(outcome: &Rightsizing, policy: Policy) -> Page {
+    let mut page = Page::default();
+    for changes in outcome.recommendations.chunk_by(|a, b| a.workload == b.workload) {
+        page.heading(&changes[0].workload.to_string());
+        page.table(&Vec::from_iter(
+            [["CONTAINER", "RESOURCE", "USED", "REQUEST", "HISTORY"].map(String::from).to_vec()]
+                .into_iter()
+                .chain(changes.iter().map(row)),
+        ));
+        outcome
+            .patches
+            .iter()
+            .filter(|(id, _)| *id == changes[0].workload)
+            .for_each(|(_, patch)| page.command(2, &patch.0));
+    }
+    page.heading(&format!(
+        "From {} of history: CPU at percentile {}, memory at {}, plus {}%. About right already: {}.",
+        spelt(outcome.history),
+        policy.cpu_percentile,
+        policy.memory_percentile,
+        policy.margin,
+        counted(outcome.unchanged, "workload")
+    ));
+    for (label, ids) in [("No usage was found for: ", &outcome.unmeasured), ("Left to their VPA: ", &outcome.managed)]
+        .into_iter()
+        .filter(|(_, ids)| !ids.is_empty())
+    {
+        page.paragraph(0, &format!("{label}{}.", some_of(ids, 5)));
+    }
+    if let Some([before, after]) = outcome.fleets {
+        let monthly = |fleet: Fleet| fleet.hourly_cost.map(|cost| (cost * HOURS_A_MONTH).as_f64());
+        let cost = monthly(before).zip(monthly(after)).map_or(String::new(), |(before, after)| {
+            format!(", {before:.2} -> {after:.2} {} a month", outcome.currency)
+        });
+        page.paragraph(
+            0,
+            &format!(
+                "Packed afresh, the pods need {} -> {}{cost}.",
+                before.nodes,
+                counted(after.nodes as usize, "node")
+            ),
+        );
+        if after.unplaced_pods > before.unplaced_pods {
+            page.paragraph(
+                0,
+                &format!("{} would fit no pool any more.", counted(after.unplaced_pods - before.unplaced_pods, "pod")),
+            );
+        }
+    }
+    page
+}
