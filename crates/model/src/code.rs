@@ -51,7 +51,8 @@ codes! {
     LateArrival NodeReplaced
     // What `why` finds, beside the above.
     NoReplicaSet ResourceQuota AdmissionRefused PodsMissing RolloutPaused NoRoomToSurge MinReadySeconds DeadlineExceeded
-    ImagePull CrashLoop WrongArchitecture ContainerConfig PodStarting PodNotReady Finalizer NodePressure OperatorAbsent
+    ImagePull CrashLoop WrongArchitecture ContainerConfig PodStarting PodNotReady Finalizer StuckTerminating JobFailed
+    NodePressure OperatorAbsent
     NoMetricsApi NoMetrics HpaInactive HpaBelowTarget HpaWithinTolerance HpaAtMaximum HpaAtMinimum HpaStabilizing
     HpaHeldByPolicy HpaScaling
     // What `audit` finds.

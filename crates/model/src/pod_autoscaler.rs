@@ -51,6 +51,7 @@ pub struct ScalingRules {
     pub window: Duration,
     pub select: SelectPolicy,
     pub policies: Vec<ScalingPolicy>,
+    pub tolerance: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,6 +63,20 @@ pub struct HorizontalAutoscaler {
     pub metrics: Vec<Metric>,
     /// Up, and down. Without a `behavior` the controller follows older rules.
     pub behavior: Option<[ScalingRules; 2]>,
+}
+
+impl HorizontalAutoscaler {
+    /// On the side of 1 on which this ratio of a reading to its target lies.
+    pub fn tolerance(&self, ratio: f64) -> f64 {
+        self.behavior
+            .as_ref()
+            .and_then(|[up, down]| if ratio > 1.0 { up.tolerance } else { down.tolerance })
+            .unwrap_or(0.1)
+    }
+
+    pub fn tolerates(&self, ratio: f64) -> bool {
+        (1.0 - self.tolerance(ratio)..=1.0 + self.tolerance(ratio)).contains(&ratio)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -72,6 +72,8 @@ pub struct Facts {
     pub misplaced: Vec<(String, String)>,
     /// The manifest that was last applied gives `replicas`.
     pub applies_replicas: bool,
+    /// A DaemonSet's template lists some, beside those that its pods are given.
+    pub has_tolerations: bool,
     /// An autoscaled pool without a `maxSize`.
     pub is_unbounded: bool,
     /// Each `what` is like `Ready=True`.
@@ -117,6 +119,7 @@ pub struct ContainerState {
     pub image: Symbol,
     pub is_ready: bool,
     pub is_running: bool,
+    pub started: Option<Time>,
     pub restarts: u32,
     /// The reason and the message.
     pub waiting: Option<(String, String)>,

@@ -60,3 +60,6 @@ pub const FOREIGN_POOL_LABELS: [&str; 8] = [
     "agentpool",
     "cluster.x-k8s.io/deployment-name",
 ];
+
+/// What runtimes say of an image that is not built for its node.
+pub const ARCHITECTURE_ERRORS: [&str; 3] = ["exec format error", "no match for platform", "no matching manifest"];

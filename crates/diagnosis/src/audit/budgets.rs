@@ -41,9 +41,18 @@ pub(crate) fn blocks_all<'a>(case: &Case<'a>, key: &Key, replicas: fn(&App<'a>) 
         .filter(|pods| *pods > 0 && !(uncounted == 0 && apps.iter().all(|app| app.is_per_node())))?;
     let of = counted(pods as usize, "pod");
     let needs_scale = !matches!(budget.min_available, Some(IntOrPercent::Count(_)));
+    let unscalable = apps.iter().find(|app| matches!(app.id.kind, Kind::Job | Kind::CronJob | Kind::DaemonSet));
+    let failure =
+        case.facts(&budget_id(key)).condition("DisruptionAllowed=False").filter(|said| said.reason == "SyncFailed");
     let why = match (budget.min_available, budget.max_unavailable) {
         _ if needs_scale && apps.iter().all(|app| app.is_bare()) && !apps.is_empty() => {
             "only a whole-number minAvailable works for pods without a controller".into()
+        }
+        _ if needs_scale && let Some(app) = unscalable => {
+            format!("only a whole-number minAvailable works for the pods of a {}", app.id.kind)
+        }
+        _ if needs_scale && let Some(failure) = failure => {
+            format!("its controller cannot count its pods ({})", failure.message)
         }
         (Some(IntOrPercent::Count(least)), _) if least >= pods => format!("minAvailable is {least}, of {of}"),
         (Some(least @ IntOrPercent::Percent(percent)), _) if least.of(pods) >= pods => {
@@ -53,7 +62,7 @@ pub(crate) fn blocks_all<'a>(case: &Case<'a>, key: &Key, replicas: fn(&App<'a>) 
         (None, None) => "it gives neither minAvailable nor maxUnavailable".into(),
         _ => return None,
     };
-    let spec = if apps.iter().any(|app| app.is_bare()) {
+    let spec = if unscalable.is_some() || failure.is_some() || apps.iter().any(|app| app.is_bare()) {
         json!({"minAvailable": pods - 1, "maxUnavailable": null})
     } else {
         json!({"minAvailable": null, "maxUnavailable": 1})

@@ -58,11 +58,7 @@ fn risks(case: &Case<'_>, rule: &Rule, spec: &RuleSpec) -> Vec<Finding> {
             continue;
         };
         let toleration = json!({"key": taint.key, "operator": "Exists"});
-        let has_own = filter
-            .tolerations
-            .iter()
-            .any(|own| own.key.as_ref().is_none_or(|key| !key.starts_with("node.kubernetes.io/")));
-        let command = if has_own {
+        let command = if case.facts(&app.id).has_tolerations {
             app.edit_template("add", "tolerations/-", toleration)
         } else {
             app.edit_template("add", "tolerations", json!([toleration]))

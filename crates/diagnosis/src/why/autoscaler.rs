@@ -13,7 +13,6 @@ use crate::{
     fix::{command, kubectl, patch_spec},
 };
 
-const TOLERANCE: f64 = 0.1;
 const DOWN_WINDOW: Duration = Duration::from_mins(5);
 
 /// The highest of its readings over their targets, and that in words.
@@ -101,8 +100,11 @@ fn standing(id: &ObjectRef, autoscaler: &HorizontalAutoscaler, facts: &Facts, cu
     );
     let has_reason = |what: &str, ending: &str| facts.condition(what).is_some_and(|said| said.reason.ends_with(ending));
     let behave = |rules| patch_spec(id, json!({"behavior": {field: rules}}));
-    Some(if (ratio - 1.0).abs() <= TOLERANCE {
-        fine(Code::HpaWithinTolerance, "that is within the tolerance of 10%".into())
+    Some(if autoscaler.tolerates(ratio) {
+        fine(
+            Code::HpaWithinTolerance,
+            format!("that is within the tolerance of {:.0}%", autoscaler.tolerance(ratio) * 100.0),
+        )
     } else if is_up && current >= autoscaler.max {
         let fix = Fix::new("Raise maxReplicas", [patch_spec(id, json!({"maxReplicas": wanted}))]);
         Finding::stuck(Code::HpaAtMaximum, id, format!("{calls}, and maxReplicas is {}", autoscaler.max), fix)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use model::{Code, ContainerState, Key, ObjectRef, Pod, Quantity, Symbol, counted, some_of, well_known};
+use model::{Code, ContainerState, Key, ObjectRef, Pod, Quantity, Symbol, Time, counted, some_of, well_known};
 use serde_json::json;
 
 use super::Inquiry;
@@ -15,16 +15,22 @@ use crate::{
 
 /// A pod that is younger may simply be starting.
 const PATIENCE: Duration = Duration::from_mins(3);
-const ARCHITECTURE_ERRORS: [&str; 3] = ["exec format error", "no match for platform", "no matching manifest"];
+/// The kubelet forgets the failures of a container that has run for this long.
+const STABLE: Duration = Duration::from_mins(10);
 
 fn waits_for(container: &ContainerState, reasons: &[&str]) -> bool {
     container.waiting.as_ref().is_some_and(|(reason, _)| reasons.contains(&reason.as_str()))
 }
 
-fn crashes(container: &ContainerState) -> bool {
-    let has_failed = container.exit.as_ref().is_some_and(|(code, ..)| *code != 0);
+fn crashes(container: &ContainerState, pod: &Pod, now: Time) -> bool {
+    // A server that ends with 0 is restarted like any other.
+    let has_failed = container
+        .exit
+        .as_ref()
+        .is_some_and(|(code, ..)| *code != 0 || (!container.is_running && pod.phase == model::PodPhase::Running));
+    let is_stable = container.started.is_some_and(|started| now.since(started) > STABLE);
     waits_for(container, &["CrashLoopBackOff", "RunContainerError"])
-        || (!container.is_ready && has_failed && container.restarts > 1)
+        || (!container.is_ready && has_failed && !is_stable && container.restarts > 1)
 }
 
 fn said(container: &ContainerState) -> impl Iterator<Item = String> {
@@ -49,14 +55,12 @@ impl<'a> Inquiry<'_, 'a> {
     /// The architecture on which pods of its shape work, if none works on its own.
     fn working_architecture(&self, pod: &Pod) -> Option<&'a Symbol> {
         let own = self.architecture(pod)?;
-        let mut working = self
-            .case
-            .snapshot
-            .pods
-            .of_shape(&pod.shape)
-            .filter(|other| other.ready)
-            .filter_map(|other| self.architecture(other));
-        working.next().filter(|first| *first != own && working.all(|other| other != own))
+        let mut known = self.working_architectures.borrow_mut();
+        let working = known.entry(pod.shape.clone()).or_insert_with(|| {
+            let ready = self.case.snapshot.pods.of_shape(&pod.shape).filter(|other| other.ready);
+            ready.filter_map(|other| self.architecture(other)).collect()
+        });
+        working.first().copied().filter(|_| !working.contains(own))
     }
 
     pub(super) fn of_bound(&self, subject: &ObjectRef, pod: &'a Pod) -> Option<Finding> {
@@ -69,7 +73,7 @@ impl<'a> Inquiry<'_, 'a> {
             return Some(cause.behind(subject, "their node is not Ready"));
         }
         if pod.stops_by.is_some() {
-            return self.held_by_finalizer(subject, pod);
+            return self.overdue(subject, pod);
         }
         let (app, age) = (case.app_of(&pod.key), case.now.since(pod.created));
         let failing = facts
@@ -88,6 +92,11 @@ impl<'a> Inquiry<'_, 'a> {
         );
         let is_started = !unready.is_empty() && pod.phase == model::PodPhase::Running;
         let (code, message) = match &unready[..] {
+            [] if pod.phase == model::PodPhase::Running
+                && facts.containers.iter().any(|container| !container.is_ready) =>
+            {
+                (Code::PodNotReady, "one of its containers is not running".into())
+            }
             [] if pod.phase == model::PodPhase::Running => {
                 (Code::PodNotReady, "its containers are Ready, and a readiness gate of the pod is not".into())
             }
@@ -130,10 +139,11 @@ impl<'a> Inquiry<'_, 'a> {
         let ContainerState { name, image, .. } = container;
         let cannot_pull =
             waits_for(container, &["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"]);
+        let crashes = crashes(container, pod, self.case.now);
         let texts = || said(container).chain(self.case.warnings(&pod.reference()));
-        let is_told = (cannot_pull || crashes(container))
-            && texts().any(|text| ARCHITECTURE_ERRORS.iter().any(|error| text.contains(error)));
-        let working = (is_told || crashes(container)).then(|| self.working_architecture(pod)).flatten();
+        let is_told = (cannot_pull || crashes)
+            && texts().any(|text| well_known::ARCHITECTURE_ERRORS.iter().any(|error| text.contains(error)));
+        let working = (is_told || crashes).then(|| self.working_architecture(pod)).flatten();
         let logs = || kubectl("logs", &pod.reference(), &["-c", name, "--previous"]);
         let (code, message, fix) = if is_told || working.is_some() {
             let own = self.architecture(pod);
@@ -171,7 +181,7 @@ impl<'a> Inquiry<'_, 'a> {
                 format!("container {name} cannot be created: {message}"),
                 Fix::advice("Create the Secret, ConfigMap or key that it names, or correct the container's settings"),
             )
-        } else if crashes(container) && container.exit.as_ref().is_some_and(|(_, reason, _)| reason == "OOMKilled") {
+        } else if crashes && container.exit.as_ref().is_some_and(|(_, reason, _)| reason == "OOMKilled") {
             let limit = app.and_then(|app| {
                 app.template.containers.iter().find(|own| own.name == *name)?.limits.get(&"memory".into()).copied()
             });
@@ -184,7 +194,7 @@ impl<'a> Inquiry<'_, 'a> {
                 format!("container {name} keeps running out of memory{at}"),
                 Fix::new("Give it more, unless it leaks", raise),
             )
-        } else if crashes(container) {
+        } else if crashes {
             (Code::CrashLoop, format!("container {name} keeps crashing"), Fix::new("Read why", [logs()]))
         } else {
             return None;
@@ -192,10 +202,19 @@ impl<'a> Inquiry<'_, 'a> {
         Some(Finding::stuck(code, subject, message, fix))
     }
 
-    pub(super) fn held_by_finalizer(&self, subject: &ObjectRef, pod: &Pod) -> Option<Finding> {
+    /// Why a pod that should have gone is still there.
+    pub(super) fn overdue(&self, subject: &ObjectRef, pod: &Pod) -> Option<Finding> {
         let (id, Key { name, .. }) = (pod.reference(), &pod.key);
         let (finalizers, overdue) = (&self.case.facts(&id).finalizers, self.case.now.since(pod.stops_by?));
-        (!finalizers.is_empty() && !overdue.is_zero()).then(|| {
+        if finalizers.is_empty() {
+            let message =
+                format!("pod {name} should have gone {} ago, and its kubelet has not stopped it", roughly(overdue));
+            let advice = "See what the kubelet cannot kill or unmount, or reboot the node. Deleting it by force may leave it running beside its successor";
+            let fix = Fix::new(advice, [kubectl("describe", &id, &[])]);
+            let finding = Finding::new(Code::StuckTerminating, Severity::Error, subject, message, fix);
+            return (overdue > PATIENCE).then(|| finding.showing(self.case.warnings(&id)));
+        }
+        (!overdue.is_zero()).then(|| {
             let message = format!(
                 "pod {name} should have gone {} ago, and the finalizer {} keeps it",
                 roughly(overdue),

@@ -73,7 +73,7 @@ impl<'a> Inquiry<'_, 'a> {
 
     pub(super) fn drain_blockers(&self, node: &'a Node) -> Vec<Finding> {
         let (case, id, pods) = (self.case, named(Kind::Node, &node.name), self.case.snapshot.pods.on(&node.name));
-        let mut findings = Vec::from_iter(pods.iter().filter_map(|pod| self.held_by_finalizer(&id, pod)));
+        let mut findings = Vec::from_iter(pods.iter().filter_map(|pod| self.overdue(&id, pod)));
         let staying = Vec::from_iter(pods.iter().filter(|pod| pod.role == PodRole::Ordinary && pod.stops_by.is_none()));
         if !staying.is_empty() && case.may_try() {
             let options = Options { ignore_daemon_sets: true, ..Options::default() };

@@ -11,15 +11,19 @@ mod pool;
 mod remedies;
 mod rollout;
 
-use std::cell::{OnceCell, RefCell};
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::BTreeSet,
+};
 
-use model::{Code, Kind, ObjectRef, Pod, Survey, Time, counted};
+use model::{Code, Kind, ObjectRef, Pod, Shape, Strategy, Survey, Symbol, Time, counted};
 use rustc_hash::FxHashMap;
 
 use crate::{
     Finding, Report, Severity,
     apps::top_of,
     case::{Case, named},
+    fix::kubectl,
 };
 
 struct Inquiry<'c, 'a> {
@@ -29,13 +33,19 @@ struct Inquiry<'c, 'a> {
     raised: RefCell<FxHashMap<Vec<usize>, Option<planner::Plan>>>,
     /// By pod that the plan leaves without a node: its place among the plan's groups.
     unplaced: OnceCell<FxHashMap<model::Key, usize>>,
+    working_architectures: RefCell<FxHashMap<Shape, BTreeSet<&'a Symbol>>>,
 }
 
 /// With no subject, whatever is stuck. `None` if there is no such object.
 pub fn why(survey: &Survey, subject: Option<&ObjectRef>, now: Time) -> Option<Report> {
     let case = Case::new(survey, now);
-    let inquiry =
-        Inquiry { case: &case, placement: OnceCell::new(), raised: RefCell::default(), unplaced: OnceCell::new() };
+    let inquiry = Inquiry {
+        case: &case,
+        placement: OnceCell::new(),
+        raised: RefCell::default(),
+        unplaced: OnceCell::new(),
+        working_architectures: RefCell::default(),
+    };
     let findings = match subject {
         Some(id) => inquiry.of(id)?,
         None => inquiry.of_everything(),
@@ -73,7 +83,12 @@ impl<'a> Inquiry<'_, 'a> {
     fn of(&self, id: &ObjectRef) -> Option<Vec<Finding>> {
         let (case, snapshot) = (self.case, self.case.snapshot);
         Some(match id.kind {
-            Kind::Pod => self.of_pods(id, &[snapshot.pods.get(&id.key)?]),
+            Kind::Pod => {
+                let pod = snapshot.pods.get(&id.key)?;
+                let job = pod.controller().filter(|_| pod.phase == model::PodPhase::Finished);
+                self.of_pods(id, &[pod]).into_iter().chain(job.and_then(|job| self.of_failed_job(&job))).collect()
+            }
+            Kind::Job if self.of_failed_job(id).is_some() => Vec::from_iter(self.of_failed_job(id)),
             Kind::Node => self.of_node(case.nodes.binary_search_by_key(&&id.key.name, |node| &node.name).ok()?, true),
             Kind::NodePool => self.of_pool(snapshot.pools.get(&id.key.name)?),
             Kind::PodDisruptionBudget => self.of_budget(snapshot.budgets.get_key_value(&id.key)?.0),
@@ -116,18 +131,38 @@ impl<'a> Inquiry<'_, 'a> {
         for pod in bound.into_iter().filter(|pod| !pod.ready || pod.stops_by.is_some()) {
             let Some(finding) = self.of_bound(subject, pod) else { continue };
             match alike.iter_mut().find(|(known, _)| {
-                known.code == finding.code && (known.message == finding.message || known.code == Code::PodStarting)
+                known.code == finding.code
+                    && (known.message == finding.message
+                        || matches!(known.code, Code::PodStarting | Code::StuckTerminating))
             }) {
                 Some((_, pods)) => pods.push(pod.reference()),
                 None => alike.push((finding, vec![pod.reference()])),
             }
         }
         findings.extend(alike.into_iter().map(|(mut finding, pods)| {
-            let state = if finding.code == Code::Finalizer { "not gone" } else { "not Ready" };
+            let state =
+                if matches!(finding.code, Code::Finalizer | Code::StuckTerminating) { "not gone" } else { "not Ready" };
             finding.chain.insert(0, format!("{} {state}", pods_are(pods.len())));
             finding.affecting(pods)
         }));
+        findings.iter_mut().for_each(|finding| self.replace_stuck_member(finding, pods));
         findings
+    }
+
+    /// An ordered StatefulSet gives a new template to no pod until the one that it waits for is Ready, or deleted.
+    fn replace_stuck_member(&self, finding: &mut Finding, pods: &[&'a Pod]) {
+        let app = pods.first().and_then(|pod| self.case.app_of(&pod.key));
+        let Some(app) = app.filter(|app| app.id.kind == Kind::StatefulSet) else { return };
+        let waits = app.workload.is_none_or(|set| !set.identity.is_parallel || set.strategy == Strategy::OnDelete);
+        let is_patched =
+            finding.fix.commands.iter().any(|command| command.0.starts_with(&kubectl("patch", &app.id, &[]).0));
+        let is_stuck = |pod: &&&Pod| {
+            !pod.ready && self.case.exists(pod) && (pods.len() == 1 || finding.affects.contains(&pod.reference()))
+        };
+        if let Some(pod) = pods.iter().filter(|_| waits && is_patched).find(is_stuck) {
+            finding.fix.advice += ". Then delete the pod, as a StatefulSet does not update one that is stuck";
+            finding.fix.commands.push(kubectl("delete", &pod.reference(), &[]));
+        }
     }
 }
 

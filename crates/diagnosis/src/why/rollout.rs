@@ -29,9 +29,12 @@ impl<'a> Inquiry<'_, 'a> {
         if app.id.kind == Kind::Deployment {
             return self.of_deployment(app, workload, findings);
         }
+        findings.extend(self.latest_job(app).and_then(|job| self.of_failed_job(job)));
         let wanted = match app.id.kind {
             Kind::DaemonSet => facts.counts.desired,
             Kind::CronJob | Kind::Pod => 0,
+            // Near its end it runs fewer, so more are only missed if it complains.
+            Kind::Job if case.warnings(&app.id).is_empty() => app.replicas().min(1),
             _ => app.replicas(),
         };
         // A dump can lack pods that the status counts. An ordered StatefulSet waits for the pod before.
@@ -42,15 +45,36 @@ impl<'a> Inquiry<'_, 'a> {
         findings
     }
 
-    /// The newest last.
-    fn revisions(&self, app: &App<'a>) -> Vec<Revision<'a>> {
-        let first = ObjectRef { kind: Kind::ReplicaSet, key: app.id.key.clone() };
-        // Their names begin with the Deployment's.
-        let near = self.case.survey.description.workloads.range(first..).take_while(|(id, _)| {
-            id.kind == Kind::ReplicaSet
+    fn latest_job<'s>(&'s self, app: &'s App<'a>) -> Option<&'s ObjectRef> {
+        if app.id.kind != Kind::CronJob {
+            return Some(&app.id);
+        }
+        let own = self
+            .named_after(app, Kind::Job)
+            .filter(|(_, job)| job.owner.as_ref().is_some_and(|owner| owner.name == app.id.key.name));
+        own.max_by_key(|(_, job)| job.created).map(|(id, _)| id)
+    }
+
+    pub(super) fn of_failed_job(&self, id: &ObjectRef) -> Option<Finding> {
+        let failed = self.case.facts(id).condition("Failed=True").filter(|_| id.kind == Kind::Job)?;
+        let message = format!("it has failed, and is not tried again: {} {}", failed.reason, failed.message);
+        let fix = Fix::new("Read why, and then create it anew", [kubectl("logs", id, &[])]);
+        Some(Finding::stuck(Code::JobFailed, id, message.trim_end(), fix).at_most(Severity::Warning))
+    }
+
+    /// The names of what a workload makes begin with its own.
+    fn named_after(&self, app: &App<'a>, kind: Kind) -> impl Iterator<Item = (&'a ObjectRef, &'a Workload)> {
+        let first = ObjectRef { kind, key: app.id.key.clone() };
+        self.case.survey.description.workloads.range(first..).take_while(move |(id, _)| {
+            id.kind == kind
                 && id.key.namespace == app.id.key.namespace
                 && id.key.name.starts_with(app.id.key.name.as_str())
-        });
+        })
+    }
+
+    /// The newest last.
+    fn revisions(&self, app: &App<'a>) -> Vec<Revision<'a>> {
+        let near = self.named_after(app, Kind::ReplicaSet);
         let own = near.filter(|(_, workload)| workload.controller.deployment.as_ref() == Some(&app.id.key.name));
         let mut revisions = Vec::from_iter(own.map(|(id, workload)| {
             let pods = app.running().filter(|pod| pod.owner.as_ref().is_some_and(|owner| owner.name == id.key.name));
@@ -135,7 +159,7 @@ impl<'a> Inquiry<'_, 'a> {
             );
             findings.iter_mut().for_each(|finding| finding.evidence.push(message.clone()));
             if findings.is_empty() {
-                let fix = undo(id, old)
+                let fix = undo(id, deployment, old)
                     .unwrap_or_else(|| Fix::new("Find what its pods wait for", [kubectl("describe", id, &[])]));
                 findings.push(Finding::new(Code::DeadlineExceeded, Severity::Error, id, message, fix));
             }
@@ -159,7 +183,7 @@ impl<'a> Inquiry<'_, 'a> {
         }
         let is_broken =
             matches!(finding.code, Code::ImagePull | Code::CrashLoop | Code::ContainerConfig | Code::PodNotReady);
-        if let Some(undo) = undo(&app.id, old).filter(|_| is_broken) {
+        if let Some(undo) = undo(&app.id, deployment, old).filter(|_| is_broken) {
             finding.evidence.extend(
                 finding.fix.commands.iter().map(|command| format!("{}: {command}", finding.fix.advice.to_lowercase())),
             );
@@ -193,11 +217,14 @@ impl<'a> Inquiry<'_, 'a> {
 }
 
 /// To the newest revision that still serves, or else the one before.
-fn undo(id: &ObjectRef, old: &[Revision<'_>]) -> Option<Fix> {
+fn undo(id: &ObjectRef, deployment: &Workload, old: &[Revision<'_>]) -> Option<Fix> {
     let revision =
         old.iter().rfind(|revision| revision.pods.iter().any(|pod| pod.ready)).or(old.last())?.workload.revision;
     let advice = format!(
         "To go back to revision {revision}, undo it. That reverts only the pod template: no database migration, ConfigMap or Secret"
     );
-    (revision > 0).then(|| Fix::new(advice, [kubectl("rollout undo", id, &[&format!("--to-revision={revision}")])]))
+    // kubectl does not undo a paused one.
+    let resume = deployment.paused.then(|| kubectl("rollout resume", id, &[]));
+    let undo = kubectl("rollout undo", id, &[&format!("--to-revision={revision}")]);
+    (revision > 0).then(|| Fix::new(advice, resume.into_iter().chain([undo])))
 }

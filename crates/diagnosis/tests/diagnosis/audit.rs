@@ -66,6 +66,7 @@ fn of_budgets_and_autoscalers() -> Vec<Case> {
             json!({"targetRef": hpa(1, 1)["spec"]["scaleTargetRef"], "updatePolicy": {"updateMode": mode}, "resourcePolicy": policies}),
         )
     };
+    let job = workload("Job", "web", 3).set("apiVersion", json!("batch/v1")).set("spec/parallelism", json!(3));
     let with_sidecar = |resources: Value| {
         free.clone()
             .pod("initContainers", json!([{"name": "proxy", "restartPolicy": "Always", "resources": resources}]))
@@ -78,6 +79,8 @@ fn of_budgets_and_autoscalers() -> Vec<Case> {
             vec![web(3), budget("b", "maxUnavailable", json!("0%"))],
             vec![budget("b", "maxUnavailable", json!("1%"))],
         ),
+        (PdbBlocksAll, vec![job.clone(), budget("b", "maxUnavailable", json!(1))], vec![least(json!(2))]),
+        (PdbBlocksAll, vec![job, least(json!("10%"))], vec![least(json!(0))]),
         (PdbBlocksAll, vec![web(5), hpa(2, 9), least(json!(2))], vec![hpa(3, 9)]),
         (PdbBlocksAll, vec![free.clone(), least(json!(2))], vec![hpa(3, 9)]),
         (
@@ -273,6 +276,11 @@ fn fixes_name_what_was_meant() {
         fix(SuspiciousQuantity, &[web(1).requesting(json!({"memory": "400m"}))])
             .contains(r#"{"requests":{"memory":"400Mi"}}"#)
     );
+    let reporter = workload("DaemonSet", "cni", 1).pod("containers/0/args", json!(["Network"]));
+    let tolerant =
+        reporter.clone().pod("tolerations", json!([{"key": "node.kubernetes.io/not-ready", "operator": "Exists"}]));
+    assert!(fix(ReadinessRuleRisk, &[rule("r", "NoSchedule"), reporter]).contains(r#"/tolerations""#));
+    assert!(fix(ReadinessRuleRisk, &[rule("r", "NoSchedule"), tolerant]).contains("/tolerations/-"));
     assert!(fix(HpaExceedsCapacity, &[pool("a", "a", 0, 2), web(1), hpa(1, 99)]).ends_with(r#"{"maxReplicas":8}}'"#));
     assert!(
         fix(PdbBlocksAll, &[web(1), budget("it's", "minAvailable", json!(1))])

@@ -212,6 +212,10 @@ fn of_rollouts() -> Vec<Case> {
     let slow = |available: u32| {
         deployment(json!({"readyReplicas": 2, "availableReplicas": available})).set("spec/minReadySeconds", json!(90))
     };
+    let restarted = |state: Value| {
+        new_pod(json!({"restartCount": 4, "state": state, "lastState": {"terminated": {"exitCode": 137}}}))
+    };
+    let stopping = |since: &str| well().set("metadata/deletionTimestamp", json!(ago(since)));
     let surging = [pod_of(&apart(web(1)), "old", Some("a-1")), owned(pending(apart(web(1))), "ReplicaSet", "web-2")];
     let cases = vec![
         (NoReplicaSet, rolling(&[stalled("ReplicaSetCreateError")]), rolling(&[])),
@@ -238,6 +242,13 @@ fn of_rollouts() -> Vec<Case> {
             vec![unready.clone().set("metadata/creationTimestamp", json!(ago("20s")))],
         ),
         (PodStarting, rolling(&[unready.set("metadata/creationTimestamp", json!(ago("20s")))]), vec![well()]),
+        (CrashLoop, rolling(&[restarted(json!({"terminated": {"exitCode": 0}}))]), vec![well()]),
+        (
+            CrashLoop,
+            rolling(&[restarted(json!({"running": {"startedAt": ago("1m")}}))]),
+            vec![restarted(json!({"running": {"startedAt": ago("1h")}}))],
+        ),
+        (StuckTerminating, rolling(&[stopping("10m")]), vec![stopping("1m")]),
         (MinReadySeconds, rolling(&[slow(1)]), vec![slow(2)]),
         (DeadlineExceeded, rolling(&[stalled("ProgressDeadlineExceeded")]), vec![crashing("")]),
     ];
@@ -269,6 +280,12 @@ fn of_autoscalers() -> Vec<Case> {
         (ControllerNotFound, saying(json!([condition("AbleToScale", "False", "FailedGetScale", "")])), at(3, 80)),
         (HpaWithoutRequests, web(3).requesting(json!({})), web(3)),
         (HpaWithinTolerance, at(3, 87), at(3, 90)),
+        (HpaWithinTolerance, at(3, 88), at(3, 89)),
+        (
+            HpaWithinTolerance,
+            at(3, 110).set("spec/behavior/scaleUp/tolerance", json!("500m")),
+            at(3, 110).set("spec/behavior/scaleDown/tolerance", json!(0.5)),
+        ),
         (HpaBelowTarget, at(3, 60), at(3, 50)),
         (HpaAtMaximum, at(6, 120), at(5, 120)),
         (HpaAtMinimum, at(2, 10), at(3, 10)),
@@ -498,5 +515,39 @@ fn a_healthy_cluster_has_no_finding_and_a_part_of_one_no_all_clear() {
                     .all(|finding| (finding.code, finding.severity) == (IncompleteView, Severity::Warning)),
             "{findings:#?}"
         );
+    }
+}
+
+#[test]
+fn a_paused_rollout_is_resumed_before_it_is_undone() {
+    let paused = stored(web(1), json!({"replicas": 2, "updatedReplicas": 1})).set("spec/paused", json!(true));
+    let fix = ask("deployment/web", &rolling(&[paused, crashing("")])).remove(0).fix;
+    assert_eq!(Vec::from_iter(fix.commands.iter().map(|command| command.0[2].as_str())), ["resume", "undo"]);
+}
+
+#[test]
+fn the_stuck_pod_of_an_ordered_stateful_set_is_deleted_after_the_patch() {
+    let set = stored(workload("StatefulSet", "web", 1), json!({"replicas": 1}))
+        .pod("containers/0/resources/limits", json!({"memory": "1Gi"}));
+    let pod = owned(crashing(""), "StatefulSet", "web")
+        .set("status/containerStatuses/0/lastState/terminated/reason", json!("OOMKilled"));
+    for (policy, verbs) in [("OrderedReady", &["patch", "delete"][..]), ("Parallel", &["patch"])] {
+        let set = set.clone().set("spec/podManagementPolicy", json!(policy));
+        let fix = ask("statefulset/web", &[node("a-1", "a"), set, pod.clone()]).remove(0).fix;
+        assert_eq!(Vec::from_iter(fix.commands.iter().map(|command| command.0[1].as_str())), verbs);
+    }
+}
+
+#[test]
+fn a_failed_job_is_found_and_one_near_its_end_lacks_no_pods() {
+    let job = |status: Value| {
+        stored(workload("Job", "web", 1), status).set("apiVersion", json!("batch/v1")).set("spec/parallelism", json!(3))
+    };
+    let pod = owned(well(), "Job", "web");
+    assert_eq!(ask("", &[node("a-1", "a"), job(json!({"active": 1})), pod.clone()]), []);
+    let failed = job(json!({"conditions": [condition("Failed", "True", "BackoffLimitExceeded", "")]}));
+    let objects = [node("a-1", "a"), failed, pod.set("status", json!({"phase": "Failed"}))];
+    for subject in ["", "job/web", "pod/new"] {
+        assert_eq!(Vec::from_iter(ask(subject, &objects).iter().map(|finding| finding.code)), [JobFailed], "{subject}");
     }
 }

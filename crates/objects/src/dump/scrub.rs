@@ -38,7 +38,21 @@ const DROPPED: [&str; 10] = [
 ];
 /// Maps whose keys are the user's.
 const LABELS: [&str; 5] = ["labels", "matchLabels", "nodeSelector", "annotations", "selector"];
-const WRONG_ARCHITECTURE: &str = "exec format error";
+
+fn architecture_error(message: &str) -> Option<&'static str> {
+    well_known::ARCHITECTURE_ERRORS.into_iter().find(|error| message.contains(error))
+}
+
+/// An event's message, without the command that it quotes or what that printed.
+fn without_quotation(reason: &Value, message: &str) -> String {
+    let quotes = ["Unhealthy", "Failed", "ProbeWarning", "FailedPostStartHook", "FailedPreStopHook"];
+    let end = match quotes.iter().any(|quoting| reason == quoting) {
+        true => message.find([':', '(']),
+        false => ["\n", "Mounting command", "Mounting arguments"].iter().filter_map(|mark| message.find(mark)).min(),
+    };
+    let (kept, cut) = message.split_at(end.unwrap_or(message.len()));
+    architecture_error(cut).map_or(kept.into(), |error| format!("{kept}: {error}"))
+}
 
 fn scrub(value: &mut Value) {
     let fields = match value {
@@ -60,11 +74,11 @@ fn scrub(value: &mut Value) {
             ("httpGet", Value::Object(request)) => request.retain(|key, _| key == "port"),
             // That is the end of the container's log, or its command.
             ("terminated" | "waiting", Value::Object(state)) => {
-                let is_pull =
-                    state.get("reason").and_then(Value::as_str).is_some_and(|reason| reason.contains("Image"));
-                let message = (!is_pull).then(|| state.remove("message")).flatten();
-                if message.is_some_and(|message| message.to_string().contains(WRONG_ARCHITECTURE)) {
-                    state.insert("message".into(), WRONG_ARCHITECTURE.into());
+                let reason = state.get("reason").and_then(Value::as_str).unwrap_or_default();
+                let only_names = reason.contains("Image") || reason == "CreateContainerConfigError";
+                let message = (!only_names).then(|| state.remove("message")).flatten();
+                if let Some(error) = message.and_then(|message| architecture_error(message.as_str()?)) {
+                    state.insert("message".into(), error.into());
                 }
             }
             (key, value) if !LABELS.contains(&key) => scrub(value),
@@ -104,13 +118,26 @@ impl Scrubber {
             }
         }
         if kind == Kind::Event {
-            // These quote a command or what it printed.
-            let quotes = ["Unhealthy", "Failed", "ProbeWarning", "FailedPostStartHook", "FailedPreStopHook"]
-                .iter()
-                .any(|reason| object["reason"] == *reason);
-            let message = object["message"].as_str().unwrap_or_default();
-            object["message"] = json!(if quotes { message.split([':', '(']).next() } else { Some(message) });
+            object["message"] =
+                json!(without_quotation(&object["reason"], object["message"].as_str().unwrap_or_default()));
         }
         (kind != Kind::Event || object["type"] == "Warning").then_some(object)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_lose_what_they_quote_and_keep_what_why_reads() {
+        for (reason, message, expected) in [
+            ("FailedMount", "exit status 32\nMounting command: mount\n-o password=x", "exit status 32"),
+            ("FailedMount", "rpc error. Mounting arguments: -o password=x", "rpc error. "),
+            ("Failed", "Failed to pull: no match for platform in manifest", "Failed to pull: no match for platform"),
+            ("FailedCreate", "exceeded quota: q", "exceeded quota: q"),
+        ] {
+            assert_eq!(without_quotation(&json!(reason), message), expected);
+        }
     }
 }

@@ -6,7 +6,7 @@ use model::Kind;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{InputError, Notes, Visit};
+use super::{InputError, Notes, Visit, ahead};
 use crate::problem::{self, Problem};
 
 const MAX_LIST_DEPTH: usize = 8;
@@ -21,6 +21,7 @@ pub struct Document<'a> {
     text: &'a str,
     /// An offset in the text and the lines before it, so that each document counts only its own.
     counted: Option<&'a Cell<(usize, usize)>>,
+    ahead: Option<&'a ahead::Slot>,
 }
 
 /// A document that outlives its file's text, with its lines still true.
@@ -40,6 +41,7 @@ impl Excerpt {
             file: &self.file,
             text: &self.text,
             counted: None,
+            ahead: None,
         }
     }
 }
@@ -52,6 +54,11 @@ impl<'a> Document<'a> {
             file: self.file.into(),
             text: "\n".repeat(before.matches('\n').count()) + self.json,
         }
+    }
+
+    /// Itself, if it is a pod that another thread has decoded already.
+    pub(crate) fn decoded(&self) -> Option<(model::ObjectRef, crate::decode::Decoded)> {
+        self.ahead.filter(|_| self.kind == "Pod")?.take()
     }
 
     pub fn is_snapshot_info(&self) -> bool {
@@ -74,7 +81,13 @@ impl<'a> Document<'a> {
         visit: &mut Visit<'_>,
     ) -> Result<(), InputError> {
         let items: Vec<&RawValue> = problem::parse(list.get()).map_err(|problem| self.error(&problem))?;
-        let mut items = items.into_iter().map(|item| Document { api_version: "", kind: "", json: item.get(), ..*self });
+        let mut items = items.into_iter().map(|item| Document {
+            api_version: "",
+            kind: "",
+            json: item.get(),
+            ahead: None,
+            ..*self
+        });
         items.try_for_each(|item| unwrap(item, 1, notes, visit).map(drop))
     }
 
@@ -182,8 +195,12 @@ pub(super) fn visit_all(
     visit: &mut Visit<'_>,
 ) -> Result<usize, InputError> {
     let (Contents { api_version, kind, values }, counted) = (&contents, Some(&Cell::default()));
-    let documents = values.iter().map(|value| value.get()).filter(|json| *json != "null");
-    documents.map(|json| unwrap(Document { api_version, kind, json, file, text, counted }, 0, notes, visit)).sum()
+    let values = Vec::from_iter(values.iter().map(|value| value.get()).filter(|json| *json != "null"));
+    let is_pod = |json: &str| kind == "Pod" || leading_type(json) == Some(("v1", "Pod"));
+    ahead::sum(&values, is_pod, |at, slot| {
+        let document = Document { api_version, kind, json: values[at], file, text, counted, ahead: Some(slot) };
+        unwrap(document, 0, notes, visit)
+    })
 }
 
 /// The version and kind of an object that opens with them, as nearly all do, without a pass over the rest.
@@ -247,8 +264,13 @@ fn unwrap(
             let items: Option<Vec<&RawValue>> =
                 problem::parse(items.get()).map_err(|problem| document.error(&problem.within("items")))?;
             let api_version = if kind.is_empty() { "" } else { document.api_version };
-            let items =
-                items.into_iter().flatten().map(|item| Document { api_version, kind, json: item.get(), ..document });
+            let items = items.into_iter().flatten().map(|item| Document {
+                api_version,
+                kind,
+                json: item.get(),
+                ahead: None,
+                ..document
+            });
             items.map(|item| unwrap(item, depth + 1, notes, visit)).sum()
         }
         (Some(kind), None) if kind.is_empty() || Kind::find(document.api_version, kind).is_some() => {

@@ -1,5 +1,6 @@
 //! From files to one JSON document per object, with the line of every field kept.
 
+mod ahead;
 mod documents;
 mod notes;
 pub(crate) mod table;
@@ -9,7 +10,7 @@ mod yaml;
 use std::{
     fmt,
     fs::File,
-    io::Read,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -19,6 +20,7 @@ pub use notes::Notes;
 
 /// A YAML dump of 5,000 nodes and 150,000 pods is about 1 GiB.
 const MAX_FILE_BYTES: u64 = 4 << 30;
+const LARGE_FILE_BYTES: u64 = 16 << 20;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 #[derive(Debug, thiserror::Error)]
@@ -141,21 +143,44 @@ fn files_under(path: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>, InputErro
     Ok(files)
 }
 
+/// Most of the time goes on mapping fresh memory, which two cores do twice as fast. It leaves `file` after `size` bytes.
+#[cfg(unix)]
+fn read_large(file: &mut File, size: usize) -> io::Result<Vec<u8>> {
+    use std::{io::Seek, os::unix::fs::FileExt, thread};
+
+    // The spare byte keeps it from being moved to look for more.
+    let mut bytes = vec![0; size + 1];
+    bytes.truncate(size);
+    let (first, second) = bytes.split_at_mut(size / 2);
+    thread::scope(|scope| {
+        let helper = thread::Builder::new().spawn_scoped(scope, || file.read_exact_at(second, size as u64 / 2))?;
+        file.read_exact_at(first, 0)?;
+        helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    file.seek(io::SeekFrom::Start(size as u64))?;
+    Ok(bytes)
+}
+
+#[cfg(not(unix))]
+fn read_large(_: &mut File, size: usize) -> io::Result<Vec<u8>> {
+    Ok(Vec::with_capacity(size + 1))
+}
+
 fn read_file(path: &Path, name: &str) -> Result<Vec<u8>, InputError> {
-    let unreadable =
-        |error: std::io::Error| InputError::new(name, None, format!("cannot be read: {error}; check the path"));
+    let unreadable = |error: io::Error| InputError::new(name, None, format!("cannot be read: {error}; check the path"));
     let too_large = || InputError::new(name, None, "it is larger than 4 GiB; split it into several files");
-    let (source, size): (Box<dyn Read>, u64) = if path == Path::new("-") {
-        (Box::new(std::io::stdin()), 0)
+    let (source, mut bytes): (Box<dyn Read>, _) = if path == Path::new("-") {
+        (Box::new(io::stdin()), Vec::new())
     } else {
-        let file = File::open(path).map_err(unreadable)?;
-        let size = file.metadata().map_err(unreadable)?.len();
-        (Box::new(file), size)
+        let mut file = File::open(path).map_err(unreadable)?;
+        let bytes = match file.metadata().map_err(unreadable)?.len() {
+            size @ ..LARGE_FILE_BYTES => Vec::with_capacity(size as usize + 1),
+            size @ ..=MAX_FILE_BYTES => read_large(&mut file, size as usize).map_err(unreadable)?,
+            _ => return Err(too_large()),
+        };
+        (Box::new(file), bytes)
     };
-    if size > MAX_FILE_BYTES {
-        return Err(too_large());
-    }
-    let mut bytes = Vec::with_capacity(size as usize + 1);
+
     source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.len() as u64 > MAX_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
 }

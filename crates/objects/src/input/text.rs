@@ -1,6 +1,7 @@
 //! Text, however it was saved.
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use memchr::{memchr, memmem};
 
 use super::{InputError, Notes};
 
@@ -20,17 +21,17 @@ pub(super) fn decode(file: &str, bytes: Vec<u8>, notes: &mut Notes) -> Result<St
     } else {
         encoding.decode(&bytes).0.into_owned()
     };
-    if text.contains('\0') {
+    if memchr(0, text.as_bytes()).is_some() {
         return Err(InputError::new(file, None, "it is not text; give YAML or JSON in UTF-8 or UTF-16, unpacked"));
     }
     if guessed {
         notes.assume(format!("{file} is not UTF-8, and was read as Windows-1252"));
     }
     // Files joined with `cat` keep their byte-order marks.
-    if text.contains('\u{feff}') {
+    if memmem::find(text.as_bytes(), "\u{feff}".as_bytes()).is_some() {
         text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
     }
-    if text.contains('\r') && !text.contains('\n') {
+    if !text.contains('\n') && text.contains('\r') {
         text = text.replace('\r', "\n");
     }
     // Some Windows tools end a file with Ctrl-Z.

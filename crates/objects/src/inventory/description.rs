@@ -100,10 +100,13 @@ impl Inventory {
         &mut self,
         kind: Kind,
         json: &str,
+        known: Option<(ObjectRef, Decoded)>,
         notes: &mut Notes,
     ) -> Result<(ObjectRef, Option<Decoded>), Problem> {
         let (id, decoded) = match Kind::WATCHED.contains(&kind) {
-            true => decode(kind, json, &self.namespace).map(|(id, decoded)| (id, Some(decoded)))?,
+            true => known
+                .map_or_else(|| decode(kind, json, &self.namespace), Ok)
+                .map(|(id, decoded)| (id, Some(decoded)))?,
             false => (parse::<Bare>(json)?.metadata.id(kind, &self.namespace)?, None),
         };
         let Some(details) = &mut self.details else { return Ok((id, decoded)) };

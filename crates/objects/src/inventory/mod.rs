@@ -73,7 +73,7 @@ impl Inventory {
         if kind == Kind::Event {
             return self.add_event(json);
         }
-        match (self.decode(kind, json, notes), identify(kind, json)) {
+        match (self.decode(kind, json, None, notes), identify(kind, json)) {
             (Ok((id, decoded)), _) => {
                 self.keep_facts(&id, decoded.as_ref(), json, None);
                 decoded.into_iter().for_each(|decoded| self.store(id.clone(), decoded, None));
@@ -129,7 +129,7 @@ impl Inventory {
         }
         let bounded = (kind == Kind::NodePool && self.is_surveying()).then(|| survey::bounded(document.json)).flatten();
         let (mut id, decoded) = self
-            .decode(kind, bounded.as_deref().unwrap_or(document.json), notes)
+            .decode(kind, bounded.as_deref().unwrap_or(document.json), document.decoded(), notes)
             .map_err(|problem| document.error(&problem))?;
         decoded.iter().for_each(|decoded| spelling::warn_of_slips(document, decoded, notes));
         if !self.in_files.insert(id.clone()) {

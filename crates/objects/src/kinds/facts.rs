@@ -87,6 +87,7 @@ wire! {
         terminated: Option<Detail>,
     }
     struct Detail {
+        started_at: Option<Time>,
         exit_code: i32,
         reason: String,
         message: String,
@@ -152,6 +153,7 @@ fn container(status: ContainerStatus) -> ContainerState {
         image,
         is_ready: ready,
         is_running: state.running.is_some(),
+        started: state.running.and_then(|detail| detail.started_at),
         restarts: restart_count,
         waiting: state.waiting.map(|detail| (detail.reason, detail.message)),
         exit: state
@@ -196,6 +198,7 @@ pub(crate) fn read(kind: Kind, json: &str) -> Facts {
         ignored: [ignored(&metadata), ignored(&template)].concat(),
         misplaced: if is_workload { misplaced(&metadata, &template) } else { Vec::new() },
         applies_replicas: applies_replicas(&metadata, &whole),
+        has_tolerations: whole["spec"]["template"]["spec"]["tolerations"][0].is_object(),
         conditions: conditions.collect(),
         counts: Counts {
             current: status.replicas.max(status.current_replicas),

@@ -58,6 +58,7 @@ wire! {
         stabilization_window_seconds: Option<u32>,
         select_policy: SelectPolicy,
         policies: Vec<Policy>,
+        tolerance: Option<Quantity>,
     }
     struct Policy {
         r#type: Option<Unit>,
@@ -148,6 +149,7 @@ impl Rules {
         Ok(ScalingRules {
             window: seconds(window),
             select: self.select_policy,
+            tolerance: self.tolerance.map(|tolerance| tolerance.as_f64()),
             policies: policies.collect::<Result<_, _>>()?,
         })
     }

@@ -16,6 +16,11 @@ fn uri(path: &str) -> String {
     if relative.starts_with('/') { format!("file://{relative}") } else { relative }
 }
 
+/// A single brace would open a placeholder.
+fn message(text: &str) -> Value {
+    json!({"text": text.replace('{', "{{").replace('}', "}}")})
+}
+
 pub fn sarif(report: &Report, survey: &Survey) -> Value {
     let rules = BTreeSet::from_iter(report.findings.iter().map(|finding| finding.code.to_string()));
     let results = report.findings.iter().map(|finding| {
@@ -25,12 +30,12 @@ pub fn sarif(report: &Report, survey: &Survey) -> Value {
         }
         json!({
             "ruleId": finding.code, "level": if finding.severity == Severity::Info { json!("note") } else { json!(finding.severity) },
-            "message": {"text": format!("{}: {}. {}", finding.object, finding.message, finding.fix)}, "locations": [location],
+            "message": message(&format!("{}: {}. {}", finding.object, finding.message, finding.fix)), "locations": [location],
         })
     });
     let driver = json!({"name": "poolwright", "version": env!("CARGO_PKG_VERSION"), "rules": Value::from_iter(rules.iter().map(|id| json!({"id": id})))});
     let notifications =
-        Value::from_iter(report.unseen.iter().map(|text| json!({"level": "note", "message": {"text": text}})));
+        Value::from_iter(report.unseen.iter().map(|text| json!({"level": "note", "message": message(text)})));
     let run = json!({"tool": {"driver": driver}, "invocations": [{"executionSuccessful": true, "toolExecutionNotifications": notifications}], "results": Value::from_iter(results)});
     json!({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
 }

@@ -2,15 +2,13 @@
 
 use std::fmt;
 
-use model::{Metric, MetricSource, MetricTarget, Quantity};
+use model::{HorizontalAutoscaler, Metric, MetricSource, MetricTarget, Quantity};
 
 use crate::world::{
     World,
     app::AppId,
     load::{Census, Cohort},
 };
-
-const TOLERANCE: f64 = 0.1;
 
 pub(super) struct Proposal<'m> {
     pub replicas: u32,
@@ -31,10 +29,6 @@ impl fmt::Display for Proposal<'_> {
             }
         }
     }
-}
-
-fn is_tolerable(ratio: f64) -> bool {
-    (1.0 - TOLERANCE..=1.0 + TOLERANCE).contains(&ratio)
 }
 
 /// Pods, with what they use and what they request, in thousandths.
@@ -68,7 +62,13 @@ impl Sum {
 }
 
 /// `None` while no pod has a metric yet.
-fn of_pods(metric: &Metric, load: f64, census: &Census, current: u32) -> Result<Option<(u32, f64)>, String> {
+fn of_pods(
+    spec: &HorizontalAutoscaler,
+    metric: &Metric,
+    load: f64,
+    census: &Census,
+    current: u32,
+) -> Result<Option<(u32, f64)>, String> {
     let (share, [mut measured, mut unready, mut missing]) =
         ((load * 1000.0 / f64::from(census.serving.max(1))).round(), [Sum::default(); 3]);
     for Cohort { template, pending, missing: unmeasured, idle, measured: ready } in &census.cohorts {
@@ -104,20 +104,20 @@ fn of_pods(metric: &Metric, load: f64, census: &Census, current: u32) -> Result<
     let replicas = (second * f64::from(cautious.pods)).ceil() as u32;
     let turns_round =
         (ratio < 1.0) != (second < 1.0) || (cautious.pods > measured.pods && (second < 1.0) != (replicas < current));
-    Ok(Some((if is_tolerable(second) || turns_round { current } else { replicas }, ratio)))
+    Ok(Some((if spec.tolerates(second) || turns_round { current } else { replicas }, ratio)))
 }
 
-fn of_whole(target: MetricTarget, load: f64, census: &Census, current: u32) -> (u32, f64) {
+fn of_whole(spec: &HorizontalAutoscaler, target: MetricTarget, load: f64, census: &Census, current: u32) -> (u32, f64) {
     let existing: u32 =
         census.cohorts.iter().map(|cohort| cohort.pending + cohort.missing + cohort.idle + cohort.measured).sum();
     let times = |amount: Quantity| (load * 1000.0).round() / amount.millis() as f64;
     match target {
         MetricTarget::Average(amount) => {
             let ratio = times(amount) / f64::from(existing.max(1));
-            (if is_tolerable(ratio) && existing > 0 { existing } else { times(amount).ceil() as u32 }, ratio)
+            (if spec.tolerates(ratio) && existing > 0 { existing } else { times(amount).ceil() as u32 }, ratio)
         }
         MetricTarget::Value(amount) if current == 0 => (times(amount).ceil() as u32, times(amount)),
-        MetricTarget::Value(amount) if !is_tolerable(times(amount)) => {
+        MetricTarget::Value(amount) if !spec.tolerates(times(amount)) => {
             ((times(amount) * f64::from(census.ready)).ceil() as u32, times(amount))
         }
         _ => (current, 1.0),
@@ -129,15 +129,15 @@ impl World {
     pub(super) fn propose<'m>(
         &self,
         id: AppId,
-        metrics: &'m [Metric],
+        spec: &'m HorizontalAutoscaler,
         current: u32,
     ) -> Result<Option<Proposal<'m>>, String> {
         let Some(census) = &self.apps[id].census else { return Ok(None) };
         let (mut best, mut doubt) = (None::<Proposal<'m>>, None);
-        for (metric, load) in metrics.iter().filter_map(|metric| Some((metric, self.load(id, &metric.name)?))) {
+        for (metric, load) in spec.metrics.iter().filter_map(|metric| Some((metric, self.load(id, &metric.name)?))) {
             let reading = match metric.source {
-                MetricSource::Whole => Ok(Some(of_whole(metric.target, load, census, current))),
-                _ => of_pods(metric, load, census, current),
+                MetricSource::Whole => Ok(Some(of_whole(spec, metric.target, load, census, current))),
+                _ => of_pods(spec, metric, load, census, current),
             };
             match reading {
                 Ok(Some((replicas, _))) if best.as_ref().is_some_and(|best| best.replicas >= replicas) => {}

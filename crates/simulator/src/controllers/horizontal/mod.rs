@@ -60,7 +60,7 @@ impl World {
             let proposal = if *is_shared {
                 Err("another HPA has the same target".into())
             } else {
-                self.propose(id, &spec.metrics, current)
+                self.propose(id, spec, current)
             };
             let proposal = match proposal {
                 Ok(Some(proposal)) => proposal,
