@@ -39,7 +39,7 @@ pub(crate) fn describe(case: &Case<'_>) -> (Vec<String>, Option<Finding>) {
         NEEDED.into_iter().chain(storage).filter(|kind| !sight.covers_all(*kind) && !sight.denied.contains_key(kind));
     let absent = Vec::from_iter(absent.map(Kind::plural));
     if is_dump && !absent.is_empty() {
-        unseen.push(format!("the input has no {}, and the cluster may", absent.join(", ")));
+        unseen.push(format!("the input has no {}, though the cluster may have some", absent.join(", ")));
     }
     let idle = snapshot.nodes.values().filter(|node| snapshot.pods.on(&node.name).iter().len() == 0).count();
     let is_stray = |node: &model::Symbol| !snapshot.nodes.contains_key(node);
@@ -49,7 +49,10 @@ pub(crate) fn describe(case: &Case<'_>) -> (Vec<String>, Option<Finding>) {
     {
         unseen.push("some pods are on nodes that the input lacks".into());
     } else if is_dump && !sight.is_listing && idle > 0 && sight.present.contains(&Kind::Pod) {
-        unseen.push(format!("the input has no pods on {}, and the cluster may", model::counted(idle, "node")));
+        unseen.push(format!(
+            "the input has no pods on {}, though the cluster may have some",
+            model::counted(idle, "node")
+        ));
     }
     // A cluster may well have no StatefulSet, but it has nodes and pods.
     let is_grave = !sight.denied.is_empty()

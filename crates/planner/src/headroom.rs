@@ -3,8 +3,8 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use model::{
-    Headroom, Interned, Key, Node, NodeFilter, Pod, PodRole, PodShape, Requirement, Resources, Shape, Snapshot, Symbol,
-    well_known,
+    Code, Headroom, Interned, Key, Node, NodeFilter, Pod, PodRole, PodShape, Reason, Requirement, Resources, Shape,
+    Snapshot, Symbol, well_known,
 };
 use rustc_hash::FxHashMap;
 
@@ -99,11 +99,15 @@ fn by_amount(snapshot: &Snapshot, entry: &Headroom, nodes: &[&Node], draft: &Dra
 
 /// Each zone's pods are dealt out to the others. Since one zone is lost at a time, what a zone is dealt by different
 /// ones shares room: the largest of each with the largest, and so on down.
-fn for_zone_loss(fleet: &Fleet<'_>, entry: &Headroom, nodes: &[&Node], draft: &Draft) -> Vec<Spare> {
+fn for_zone_loss(fleet: &Fleet<'_>, entry: &Headroom, nodes: &[&Node], draft: &mut Draft) -> Vec<Spare> {
     let offered = fleet.pools.iter().filter_map(|pool| pool.template.base().labels.get(well_known::ZONE));
     let mut zones: Vec<&Symbol> = offered.chain(nodes.iter().filter_map(|node| node.zone())).collect();
     zones.sort();
     zones.dedup();
+    if zones.len() < 2 && !(nodes.is_empty() && fleet.pools.is_empty()) {
+        let message = "surviveZoneLoss protects nothing, as the nodes and pools are not in two zones or more";
+        draft.plan.headroom_short = Some(Reason::new(Code::ZoneLoss, message));
+    }
     // By filter, in the order of first sight: the sizes of each zone's pods.
     let (mut filters, mut loads) = (FxHashMap::default(), Vec::<(&Interned<NodeFilter>, Vec<Vec<[i64; 2]>>)>::new());
     for (node, zone) in nodes.iter().filter_map(|node| Some((node, zones.binary_search(&node.zone()?).ok()?))) {

@@ -118,7 +118,13 @@ fn pins_its_node<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
     } else {
         let volume = pod.local_volume.as_ref().filter(|_| settings.skip_nodes_with_local_storage)?;
         let message = format!("its volume {volume} is on the node's disk, so scale-down leaves its nodes alone");
-        about(app, Code::LocalStorage, Severity::Info, message, Fix::new("If that data may be lost, say so", mark))
+        about(
+            app,
+            Code::LocalStorage,
+            Severity::Info,
+            message,
+            Fix::new("If the data in all its local volumes may be lost, say so", mark),
+        )
     }
 }
 

@@ -50,7 +50,7 @@ impl<'a> Inquiry<'_, 'a> {
                 mark(SAFE_TO_EVICT, json!("true")),
             ),
             Code::LocalStorage => Fix::new(
-                "If that data may be lost, say so, or drain with --delete-emptydir-data",
+                "If the data in all its local volumes may be lost, say so, or drain with --delete-emptydir-data",
                 mark(SAFE_TO_EVICT, json!("true")),
             ),
             Code::SystemPod | Code::CustomController | Code::Singleton | Code::ToleratesRemoval => {

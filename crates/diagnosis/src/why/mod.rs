@@ -20,7 +20,7 @@ use model::{Code, Kind, ObjectRef, Pod, Shape, Strategy, Survey, Symbol, Time, c
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Finding, Report, Severity,
+    Finding, Fix, Report, Severity,
     apps::top_of,
     case::{Case, named},
     fix::kubectl,
@@ -90,7 +90,10 @@ impl<'a> Inquiry<'_, 'a> {
             }
             Kind::Job if self.of_failed_job(id).is_some() => Vec::from_iter(self.of_failed_job(id)),
             Kind::Node => self.of_node(case.nodes.binary_search_by_key(&&id.key.name, |node| &node.name).ok()?, true),
-            Kind::NodePool => self.of_pool(snapshot.pools.get(&id.key.name)?),
+            Kind::NodePool => {
+                let own = self.of_pool(snapshot.pools.get(&id.key.name)?);
+                if own.is_empty() { self.of_pods_waiting_for(id) } else { own }
+            }
             Kind::PodDisruptionBudget => self.of_budget(snapshot.budgets.get_key_value(&id.key)?.0),
             Kind::HorizontalPodAutoscaler => {
                 self.of_autoscaler(id, case.survey.description.horizontal.get(&id.key)?, true)
@@ -109,6 +112,7 @@ impl<'a> Inquiry<'_, 'a> {
         let mut findings = Vec::from_iter(case.apps.values().flat_map(|app| self.of_app(app)));
         findings.extend((0..case.nodes.len()).flat_map(|at| self.of_node(at, false)));
         findings.extend(snapshot.pools.values().flat_map(|pool| self.of_pool(pool)));
+        findings.extend(self.of_headroom());
         let autoscalers = case.survey.description.horizontal.iter().flat_map(|(key, autoscaler)| {
             self.of_autoscaler(&ObjectRef { kind: Kind::HorizontalPodAutoscaler, key: key.clone() }, autoscaler, false)
         });
@@ -121,6 +125,26 @@ impl<'a> Inquiry<'_, 'a> {
                 .map(|finding| finding.at_most(Severity::Warning)),
         );
         findings
+    }
+
+    /// A pool that is at its size can still be what pods wait for.
+    fn of_pods_waiting_for(&self, pool: &ObjectRef) -> Vec<Finding> {
+        let apps = self.case.apps.values().filter(|app| app.pods.iter().any(|pod| pod.is_pending()));
+        let patches = kubectl("patch", pool, &[]).0;
+        let concerns = |finding: &Finding| {
+            finding.object == *pool || finding.fix.commands.iter().any(|command| command.0.starts_with(&patches))
+        };
+        apps.flat_map(|app| self.of_app(app)).filter(concerns).collect()
+    }
+
+    fn of_headroom(&self) -> Option<Finding> {
+        let is_wanted = !self.case.outlook.settings.headroom.is_empty() && self.case.sees_room();
+        let short = is_wanted.then(|| self.case.plan().headroom_short.as_ref())??;
+        let (id, fix) = (
+            named(Kind::Autoscaler, &model::Autoscaler::NAME.into()),
+            Fix::advice("Add a pool or raise a limit, or keep less headroom"),
+        );
+        Some(Finding::new(short.code, Severity::Warning, &id, &short.message, fix))
     }
 
     /// Why some of these pods do not serve. They are one workload's.

@@ -33,9 +33,12 @@ impl<'a> Inquiry<'_, 'a> {
         let is_emptied = node.cordoned || operation.is_some_and(|operation| operation.status.phase == Phase::Draining);
         let mut findings = if is_emptied || is_asked { self.drain_blockers(node) } else { Vec::new() };
         for finding in &mut findings {
-            finding
-                .chain
-                .insert(0, if is_emptied { "its drain cannot finish" } else { "it could not be drained" }.into());
+            let symptom = match (operation, is_emptied) {
+                (Some(_), true) => "its drain cannot finish",
+                (None, true) => "it is cordoned, and could not be drained",
+                (_, false) => "it could not be drained",
+            };
+            finding.chain.insert(0, symptom.into());
             finding.severity = finding.severity.min(if is_emptied { Severity::Error } else { Severity::Warning });
         }
         match operation {
@@ -312,6 +315,7 @@ impl<'a> Inquiry<'_, 'a> {
             Code::MassFailure => Fix::advice(
                 "Look for what the nodes share: their zone, their network or the API server. `poolwright node replace` still works",
             ),
+            Code::Headroom => Fix::advice("To do without that room, lower the Autoscaler's headroom"),
             Code::NotInAPool => Fix::advice("Poolwright leaves it alone. Remove it yourself, or import its pool"),
             _ => Fix::advice(format!("See {} in the manual's reason codes", reason.code)),
         };

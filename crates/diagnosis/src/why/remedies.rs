@@ -251,7 +251,7 @@ impl<'a> Inquiry<'_, 'a> {
             };
             let trial = case.trial(reshape);
             fix.is_checked = trial.as_ref().is_some_and(|plan| self.places(plan, pods));
-            if fix.is_checked || trial.is_none() || code == refusal.code {
+            if fix.is_checked || trial.is_none() || code == refusal.code || code == Code::NodeSelector {
                 return Finding::stuck(code, subject, message, fix);
             }
         }

@@ -551,3 +551,16 @@ fn a_failed_job_is_found_and_one_near_its_end_lacks_no_pods() {
         assert_eq!(Vec::from_iter(ask(subject, &objects).iter().map(|finding| finding.code)), [JobFailed], "{subject}");
     }
 }
+
+#[test]
+fn a_label_that_nothing_has_is_the_root_even_if_a_taint_comes_next() {
+    let reserved = pool("a", "a", 0, 3).set("spec/labels/team", json!("batch")).set("spec/taints", taint());
+    assert_eq!(ask("", &[reserved, web(1).pod("nodeSelector", json!({"team": "bacth"}))])[0].code, NodeSelector);
+}
+
+#[test]
+fn a_pool_answers_for_the_pods_that_wait_for_it_and_headroom_for_itself() {
+    assert_eq!(ask("nodepool/a", &with(&full(), &[pending(web(1))]))[0].code, PoolAtMaximum);
+    assert_eq!(ask("nodepool/a", &full()), []);
+    assert_eq!(ask("", &with(&full(), &[settings(json!({"headroom": [{"cpu": 1}]}))]))[0].code, PoolAtMaximum);
+}

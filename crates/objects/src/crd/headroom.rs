@@ -48,6 +48,7 @@ impl HeadroomSpec {
             amount != Resources::default() || self.percent.or(self.survive_zone_loss.map(u32::from)).is_some();
         ensure(is_given, "", "it keeps nothing free; give it cpu, memory, percent or surviveZoneLoss")?;
         ensure(percent <= 1000, "percent", "write a number from 0 to 1000, like 20")?;
+        ensure(!(1..1 << 20).contains(&amount.memory), "memory", "write it with its unit, like 64Gi")?;
         let usual = Resources { cpu: 1000, memory: 4 << 30, ..Resources::default() };
         let pod_size = self.pod_size.map_or(usual, |size| resources(Some(size.cpu), Some(size.memory)));
         ensure(pod_size.cpu >= 10, "podSize.cpu", "write 10m or more")?;

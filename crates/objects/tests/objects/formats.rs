@@ -183,3 +183,34 @@ fn no_mangled_file_causes_a_panic() {
     }
     assert!((1000..2900).contains(&refused), "{refused}");
 }
+
+#[test]
+fn a_dump_that_several_threads_read_gives_the_same_pods_and_errors() {
+    let stored = |at: usize| {
+        let metadata = json!({"name": format!("p{at}"), "uid": "1", "namespace": at.is_multiple_of(2).then_some("even"), "annotations": {"a": "x".repeat(4000)}});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [{"resources": {"requests": {"cpu": at}}}]}}).to_string()
+    };
+    let (file, text) = (tempfile::NamedTempFile::new().unwrap(), Vec::from_iter((0..4500).map(stored)).join("\n"));
+    let read = |text: &str| {
+        std::fs::write(&file, text).unwrap();
+        let (mut inventory, mut notes) = (Inventory::new("odd"), Notes::default());
+        read_paths(&[file.path().into()], &mut notes, &mut |document, notes| inventory.add(document, notes))?;
+        inventory.finish(&mut notes)
+    };
+    let pods = read(&text).unwrap().pods;
+    assert!(text.len() > 16 << 20 && pods.len() == 4500);
+    for pod in pods.values() {
+        let at: usize = pod.key.name[1..].parse().unwrap();
+        assert_eq!((pod.key.namespace.as_str(), pod.shape.requests.cpu), (["even", "odd"][at % 2], at as i64 * 1000));
+    }
+    assert_eq!(read(&text.replace(r#""cpu":4000"#, r#""cpu":"x""#)).unwrap_err().line, Some(4001));
+}
+
+#[test]
+fn a_node_without_a_type_or_a_zone_gives_a_sandbox_a_pool_without_nulls() {
+    let status = json!({"allocatable": {"cpu": 4, "memory": "16Gi", "pods": 110}});
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n", "uid": "1"}, "status": status});
+    let snapshot = snapshot_of(node.to_string().into()).unwrap();
+    let pool = poolwright_objects::dump::for_sandbox(vec![node], &snapshot, &mut Notes::default()).remove(0);
+    assert!(pool["spec"]["size"] == 1 && !pool.to_string().contains("null"), "{pool}");
+}

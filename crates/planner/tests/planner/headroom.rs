@@ -110,3 +110,8 @@ fn a_lowered_maximum_takes_it_away() {
     scene.add([pool("p", 4.0).spec(json!({"maxSize": 2}))]).play("1m");
     assert_eq!(scene.deleted, ["p-3"]);
 }
+
+#[test]
+fn surviving_the_loss_of_the_only_zone_is_reported_as_short() {
+    assert_eq!(full(json!({"surviveZoneLoss": true})).preview().headroom_short.unwrap().code, Code::ZoneLoss);
+}

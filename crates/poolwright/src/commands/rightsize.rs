@@ -187,7 +187,7 @@ fn page(outcome: &Rightsizing, policy: Policy) -> Page {
         page.paragraph(
             0,
             &format!(
-                "Packed afresh, the pods need {} -> {}{cost}.",
+                "Packed afresh, and past the pools' limits, the pods need {} -> {}{cost}.",
                 before.nodes,
                 counted(after.nodes as usize, "node")
             ),

@@ -150,6 +150,27 @@ fn plan_with_prices(csv: &[u8]) -> crate::command::Outcome {
 }
 
 #[test]
+fn a_price_that_is_missing_or_misspelt_is_not_passed_over() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "POP2-4C-61G,1\nother,2").unwrap();
+    let pools = [
+        ("p", json!({"nodeType": "POP2-4C-16G", "size": 0})),
+        ("other", json!({"allocatable": {"cpu": 1, "memory": "1Gi"}, "size": 1})),
+    ];
+    let pools = pools.map(|(name, spec)| json!({"apiVersion": "poolwright.dev/v1alpha1", "kind": "NodePool", "metadata": {"name": name}, "spec": spec}));
+    let outcome = run(
+        &["plan", "-f", "-", "-o", "json", "--prices", file.path().to_str().unwrap(), "--currency", "USD"],
+        &list(&pools),
+    );
+    assert!(
+        outcome.stderr.contains("did you mean POP2-4C-16G?") && outcome.stderr.contains("has no price in USD"),
+        "{}",
+        outcome.stderr
+    );
+    assert_eq!(outcome.json()["hourlyCost"]["after"], 2.0);
+}
+
+#[test]
 fn a_price_file_is_read_as_spreadsheets_save_it() {
     for csv in ["m5.xlarge,0.192", "\u{feff}Type;Price\r\nm5.xlarge;0,192\r\n;\r\n", "type\tUSD\nM5.xlarge\t$0.192\n"] {
         let plan = plan_with_prices(csv.as_bytes()).json();

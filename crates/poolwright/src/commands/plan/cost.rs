@@ -20,6 +20,9 @@ pub fn use_prices(snapshot: &mut Snapshot, prices: Vec<(String, Money)>, currenc
     let Ok(settings) = &mut snapshot.autoscaler.get_or_insert_with(absent).settings else { return };
     currency.into_iter().for_each(|currency| settings.currency = currency.into());
     for (name, price) in prices {
+        // Nodes without a type can only be priced by their pool.
+        let pool = snapshot.pools.get_mut(&name.as_str().into()).and_then(|pool| pool.spec.as_mut().ok());
+        pool.into_iter().for_each(|spec| spec.hourly_price = spec.hourly_price.or(Some(price)));
         match settings.node_types.iter_mut().find(|known| same_type(&known.name, &name)) {
             Some(known) => known.hourly_price = Some(price),
             None => settings.node_types.push(NodeType {

@@ -54,6 +54,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let millis = started.elapsed().as_secs_f64() * 1000.0;
     let savings = planner::savings(&snapshot, now, &plan);
     note_catalogue(&snapshot, &mut notes);
+    let settings = snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
+    if plan.placed_pods > 0
+        && settings.is_some_and(|settings| settings.headroom.iter().any(|entry| entry.survives_zone_loss))
+    {
+        notes.warn("what surviveZoneLoss adds for the pending pods depends on their zones, and is left out; `simulate` shows it");
+    }
     input::report(&notes);
     match arguments.input.source.output {
         Format::Text => page(&plan, &savings, snapshot.nodes.len()).print()?,
@@ -87,6 +93,15 @@ fn disrupted<'a>(plan: &'a Plan, snapshot: &'a Snapshot) -> impl Iterator<Item =
 pub(super) fn note_catalogue(snapshot: &Snapshot, notes: &mut Notes) {
     let settings = snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
     let own_types = settings.map_or(&[][..], |settings| &settings.node_types);
+    for own in own_types.iter().filter(|own| catalogue::find(&own.name, &[]).is_none()) {
+        let used = || snapshot.pools.values().filter_map(|pool| pool.spec.as_ref().ok()?.make.node_type.as_deref());
+        let is_listed = |name: &str| own_types.iter().any(|own| catalogue::same_type(&own.name, name));
+        let meant =
+            model::likely(&own.name, used().filter(|name| !is_listed(name) && catalogue::find(name, &[]).is_some()));
+        if let Some(meant) = meant.filter(|_| !used().any(|name| catalogue::same_type(&own.name, name))) {
+            notes.warn(format!("no pool has the node type {}; did you mean {meant}?", own.name));
+        }
+    }
     for (pool, spec) in snapshot.pools.values().filter_map(|pool| Some((pool, pool.spec.as_ref().ok()?))) {
         let Some(name) = spec.make.node_type.as_ref().filter(|name| catalogue::find(name, own_types).is_some()) else {
             continue;
@@ -94,6 +109,11 @@ pub(super) fn note_catalogue(snapshot: &Snapshot, notes: &mut Notes) {
         let own_price = own_types.iter().any(|own| catalogue::same_type(&own.name, name) && own.hourly_price.is_some());
         if spec.hourly_price.is_none() && !own_price && catalogue::find(name, &[]).is_some() {
             notes.assume(format!("prices are {}, in EUR", catalogue::SOURCE));
+            if let Some(currency) = settings.map(|settings| &settings.currency).filter(|currency| *currency != "EUR") {
+                notes.warn(format!(
+                    "{name} has no price in {currency}, so the catalogue's in EUR is added as it is; give it one"
+                ));
+            }
         }
         if spec.allocatable.cpu == 0 && pool.status.learned.is_none() && snapshot.nodes.is_empty() {
             notes.assume("what a node offers to pods is estimated from its type");
