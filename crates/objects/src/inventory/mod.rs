@@ -6,7 +6,7 @@ mod replicas;
 mod spelling;
 mod survey;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use model::{ClaimState, Key, Kind, Object, ObjectRef, Snapshot, Symbol, Time, catalogue, likely};
 
@@ -34,7 +34,7 @@ pub struct Inventory {
     workloads: BTreeMap<ObjectRef, KnownWorkload>,
     /// When each was created.
     default_classes: BTreeMap<Symbol, Time>,
-    in_files: BTreeSet<ObjectRef>,
+    in_files: HashSet<ObjectRef>,
     live: bool,
     /// What is kept beyond the snapshot, if that was asked for.
     details: Option<description::Details>,
@@ -52,7 +52,7 @@ impl Inventory {
             claims: BTreeMap::new(),
             workloads: BTreeMap::new(),
             default_classes: BTreeMap::new(),
-            in_files: BTreeSet::new(),
+            in_files: HashSet::new(),
             live: false,
             details: None,
             survey: None,
@@ -132,7 +132,8 @@ impl Inventory {
             .decode(kind, bounded.as_deref().unwrap_or(document.json), document.decoded(), notes)
             .map_err(|problem| document.error(&problem))?;
         decoded.iter().for_each(|decoded| spelling::warn_of_slips(document, decoded, notes));
-        if !self.in_files.insert(id.clone()) {
+        let is_new = self.in_files.insert(id.clone());
+        if !is_new {
             if identify(kind, document.json).is_some() {
                 notes.warn(format!("{id} is given more than once; the last, in {}, counts", document.file()));
             } else {
@@ -141,7 +142,7 @@ impl Inventory {
                 self.in_files.insert(id.clone());
             }
         }
-        *notes.read.entry(kind.name()).or_default() += usize::from(!self.has(&id));
+        *notes.read.entry(kind.name()).or_default() += usize::from((is_new && !self.live) || !self.has(&id));
         self.keep_facts(&id, decoded.as_ref(), document.json, Some(document));
         decoded.into_iter().for_each(|decoded| self.store(id.clone(), decoded, Some(document.file().into())));
         Ok(())
