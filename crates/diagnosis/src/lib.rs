@@ -1,8 +1,10 @@
-//! Findings from a survey of a cluster. They rest on the scheduling model and the planner, and nothing here does I/O.
+//! Findings from a survey of a cluster, which rest on the scheduling model and the planner, or from its metrics.
+//! Nothing here does I/O.
 
 mod apps;
 mod audit;
 mod case;
+mod control_plane;
 mod finding;
 mod fix;
 mod overview;
@@ -11,6 +13,7 @@ mod sight;
 mod why;
 
 pub use audit::{AUDIT_CODES, audit};
+pub use control_plane::{Check, Checkup, Projection, Standing, check_control_plane, is_checked};
 pub use finding::{Finding, Prospect, Report, Severity};
 pub use fix::{Command, Fix};
 pub use overview::{Load, Overview, overview};

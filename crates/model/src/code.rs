@@ -62,6 +62,10 @@ codes! {
     PodFitsNoPool ToleratesEverything AnnotationNotOnTemplate SuspiciousQuantity
     PoolUnbounded GpuPoolUngated SmallRootVolume SimilarPoolsUnbalanced MixedArchitectures OldNode ForgottenCordon
     ReadinessRuleRisk
+    // What `control-plane` finds.
+    EtcdQuota EtcdFragmented EtcdCompaction EtcdSlowDisk EtcdMembers EtcdLeaderChanges EventsShare
+    ApiLatency ApiReplicas WatchLoad ApfRejections ApfMissing ExpensiveLists
+    DnsAmplification NoNodeLocalDns ProxyMode Conntrack ClusterLimits
     // Routine.
     Steered Reconciled Healthy UndeclaredTaint InactiveFields TakenOver
 }

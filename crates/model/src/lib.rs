@@ -24,12 +24,14 @@ mod settings;
 mod snapshot;
 mod status;
 mod storage;
+pub mod supported;
 mod survey;
 mod symbol;
 mod taint;
 mod text;
 mod time;
 mod usage;
+mod vitals;
 pub mod well_known;
 mod workload;
 
@@ -78,6 +80,7 @@ pub use taint::{Effect, Taint, Toleration};
 pub use text::{counted, likely, printable, shell_word, some_of};
 pub use time::{Time, format_duration, parse_duration};
 pub use usage::Usage;
+pub use vitals::{AuditLog, Census, Lister, MetricLabels, Scrape, Vitals};
 pub use workload::{
     Batch, Behaviour, Concurrency, Container, Description, Identity, PodFault, PodTemplate, Strategy, Workload,
 };

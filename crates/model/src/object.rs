@@ -11,25 +11,29 @@ macro_rules! kinds {
     ($($kind:ident $api_version:literal $plural:literal $namespaced:literal,)*) => {
         /// The kinds that Poolwright reads, spelt as Kubernetes spells them.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum Kind { $($kind,)* }
+        pub enum Kind {
+            $($kind,)*
+            /// A part of the control plane, as the subject of a finding. No object is one.
+            Component,
+        }
 
         impl Kind {
             pub const ALL: &[Kind] = &[$(Kind::$kind,)*];
 
             pub fn name(self) -> &'static str {
-                match self { $(Kind::$kind => stringify!($kind),)* }
+                match self { $(Kind::$kind => stringify!($kind),)* Kind::Component => "Component" }
             }
 
             pub fn api_version(self) -> &'static str {
-                match self { $(Kind::$kind => $api_version,)* }
+                match self { $(Kind::$kind => $api_version,)* Kind::Component => "" }
             }
 
             pub fn plural(self) -> &'static str {
-                match self { $(Kind::$kind => $plural,)* }
+                match self { $(Kind::$kind => $plural,)* Kind::Component => "components" }
             }
 
             pub fn is_namespaced(self) -> bool {
-                match self { $(Kind::$kind => $namespaced,)* }
+                match self { $(Kind::$kind => $namespaced,)* Kind::Component => false }
             }
         }
     };

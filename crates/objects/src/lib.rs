@@ -15,6 +15,7 @@ pub mod kapsule;
 mod prices;
 mod problem;
 mod scenario;
+pub mod vitals;
 
 pub use admission::Translator;
 pub use decode::identify;

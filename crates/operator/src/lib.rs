@@ -16,6 +16,7 @@ mod rivals;
 mod run;
 mod usage;
 mod view;
+mod vitals;
 mod watch;
 mod writes;
 
@@ -26,6 +27,7 @@ pub use reading::Denial;
 pub use run::{Options, run};
 pub use usage::Prometheus;
 pub use view::View;
+pub use vitals::scrape;
 
 fn now() -> model::Time {
     std::time::SystemTime::now().into()

@@ -31,6 +31,8 @@ enum Command {
     Why(commands::why::Arguments),
     /// Find what will go wrong later
     Audit(commands::audit::Arguments),
+    /// Check whether the control plane holds, and what gives way first as the cluster grows
+    ControlPlane(commands::control_plane::Arguments),
     /// Recommend requests from observed usage, and price the change in nodes
     Rightsize(commands::rightsize::Arguments),
     /// Show pools, zones, utilisation, cost, gates and the operations under way
@@ -113,6 +115,7 @@ fn main() -> ExitCode {
         Command::Plan(arguments) => commands::plan::run(&arguments),
         Command::Why(arguments) => commands::why::run(&arguments),
         Command::Audit(arguments) => commands::audit::run(&arguments),
+        Command::ControlPlane(arguments) => commands::control_plane::run(&arguments),
         Command::Rightsize(arguments) => commands::rightsize::run(&arguments),
         Command::Status(arguments) => commands::status::run(&arguments),
         Command::Snapshot(arguments) => commands::snapshot::run(&arguments),

@@ -33,6 +33,8 @@ pub struct Options {
     pub controllers: Option<String>,
     /// More flags for it.
     pub controller_flags: String,
+    pub api_server_flags: String,
+    pub etcd_flags: String,
     /// For real kubelets in a closed network: where the API server listens instead of on loopback.
     /// Their silence is then noticed within seconds.
     pub bridge: Option<Ipv4Addr>,
@@ -49,6 +51,8 @@ pub struct ControlPlane {
     client: Client,
     config: Value,
     api_server_arguments: Vec<String>,
+    /// Its URL.
+    pub etcd: String,
 }
 
 fn free_ports<const N: usize>() -> Result<[u16; N]> {
@@ -148,7 +152,8 @@ impl ControlPlane {
             "etcd",
             &words(&format!(
                 "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd} \
-             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
+             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer} {}",
+                options.etcd_flags
             )),
         )?;
         let api_server_arguments = words(&format!(
@@ -157,7 +162,8 @@ impl ControlPlane {
              --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/16 --allow-privileged \
              --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
-             --disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook"
+             --disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook {}",
+            options.api_server_flags
         ));
         servers.start(API_SERVER, &api_server_arguments)?;
         let kubeconfig = Kubeconfig::from_yaml(&config.to_string())?;
@@ -187,7 +193,7 @@ impl ControlPlane {
         // No pod is admitted before its ServiceAccount exists.
         let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");
         servers.wait_for("kube-controller-manager", async || Ok(accounts.get("default").await?)).await?;
-        Ok(Self { servers, client, config, api_server_arguments })
+        Ok(Self { servers, client, config, api_server_arguments, etcd })
     }
 
     pub fn client(&self) -> Client {

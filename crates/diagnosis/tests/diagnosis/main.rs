@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod audit;
+mod control_plane;
 mod rightsize;
 mod specs;
 mod why;

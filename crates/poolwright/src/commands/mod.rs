@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod audit;
+pub mod control_plane;
 pub mod drain;
 mod findings;
 pub mod fit;

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod conformance;
+mod control_plane;
 mod crashes;
 mod drain;
 mod example;

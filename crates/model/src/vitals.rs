@@ -1,0 +1,67 @@
+//! What is known of a control plane: its components' metrics, a count of some objects, and who lists what.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{Key, Symbol, Time};
+
+#[derive(Debug, Default)]
+pub struct Vitals {
+    pub scrapes: Vec<Scrape>,
+    /// Between two saved scrapes of one process.
+    pub interval: Option<Duration>,
+    pub census: Census,
+    pub audit_log: Option<AuditLog>,
+}
+
+/// One process's metrics at one moment.
+#[derive(Debug, Default)]
+pub struct Scrape {
+    pub source: String,
+    /// A file does not say.
+    pub taken: Option<Time>,
+    /// By the metric's name, and then by its labels.
+    pub metrics: BTreeMap<String, BTreeMap<MetricLabels, f64>>,
+}
+
+pub type MetricLabels = BTreeMap<String, String>;
+
+#[derive(Debug, Default)]
+pub struct Census {
+    /// Of nodes, pods and services, by that word.
+    pub totals: BTreeMap<&'static str, u64>,
+    pub finished_pods: u64,
+/// Those that were read and have not finished. The next four count among these.
+    pub sampled_pods: u64,
+    pub containers: u64,
+    pub pods_by_node: BTreeMap<Symbol, u64>,
+    /// Pods that try the cluster's search domains first for any name with fewer than five dots.
+    pub searching_pods: u64,
+    pub searching_deployments: BTreeMap<Key, u64>,
+    /// `None` if no DaemonSets were seen.
+    pub has_dns_cache: Option<bool>,
+    pub proxy_mode: Option<String>,
+    /// When each API server last renewed its Lease.
+    pub api_server_renewals: Vec<Time>,
+}
+
+#[derive(Debug, Default)]
+pub struct AuditLog {
+    pub span: Duration,
+    pub listers: Vec<Lister>,
+}
+
+/// One user's LISTs of one resource. Further pages of a list do not count.
+#[derive(Clone, Debug, Default)]
+pub struct Lister {
+    pub user: String,
+    pub agent: String,
+    /// It is in `system:masters`, to which Priority and Fairness does not apply.
+    pub is_exempt: bool,
+    pub group: String,
+    pub resource: String,
+    pub lists: u64,
+    /// Across all namespaces, and without a selector.
+    pub unfiltered: u64,
+/// The watches that it began.
+pub watches: u64,
+}
