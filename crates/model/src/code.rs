@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 macro_rules! codes {
     ($($code:ident)*) => {
-        /// `docs/reason-codes.md` and `docs/findings.md` say what each means.
+        /// `docs/reason-codes.md`, `docs/findings.md` and `docs/control-plane.md` say what each means.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(rename_all = "kebab-case")]
         pub enum Code { $($code,)* }

@@ -30,7 +30,7 @@ pub struct Census {
     /// Of nodes, pods and services, by that word.
     pub totals: BTreeMap<&'static str, u64>,
     pub finished_pods: u64,
-/// Those that were read and have not finished. The next four count among these.
+    /// Those that were read and have not finished. The next four count among these.
     pub sampled_pods: u64,
     pub containers: u64,
     pub pods_by_node: BTreeMap<Symbol, u64>,
@@ -62,6 +62,6 @@ pub struct Lister {
     pub lists: u64,
     /// Across all namespaces, and without a selector.
     pub unfiltered: u64,
-/// The watches that it began.
-pub watches: u64,
+    /// The watches that it began.
+    pub watches: u64,
 }

@@ -146,15 +146,21 @@ fn disk(member: &Process<'_>) -> Option<Check> {
 fn members(member: &Process<'_>) -> Option<Check> {
     // A peer that was removed keeps its series, as does one that is down.
     let seen = member.sums("etcd_network_active_peers", ["Remote"]);
-    let (peers, known) = (seen.values().filter(|active| **active > 0.0).count(), member.sum("etcd_network_known_peers") as usize);
+    let (peers, known) =
+        (seen.values().filter(|active| **active > 0.0).count(), member.sum("etcd_network_known_peers") as usize);
     let absent = if known > 0 { known.saturating_sub(peers + 1) } else { seen.len() - peers };
     let has_leader = member.gauge("etcd_server_has_leader")? > 0.0;
     let mut parts = vec![format!("it has {} in reach", counted(peers + 1, "member"))];
     parts.extend((absent > 0).then(|| format!("{absent} down{}", if known > 0 { "" } else { " or removed" })));
     parts.extend((!has_leader).then(|| "no leader".into()));
     let advice = "Run 3 or 5, in different zones, and bring back any that is down. An even number survives no more failures, and more than 5 slow writes";
-    let check = Check::new(Code::EtcdMembers, parts.join(", and "), "3 or 5, all in reach", advice).unknown_if(absent > 0);
-    Some(check.found_if(![3, 5].contains(&(peers + 1)) || (known > 0 && absent > 0), Severity::Warning).found_if(!has_leader, Severity::Error))
+    let check =
+        Check::new(Code::EtcdMembers, parts.join(", and "), "3 or 5, all in reach", advice).unknown_if(absent > 0);
+    Some(
+        check
+            .found_if(![3, 5].contains(&(peers + 1)) || (known > 0 && absent > 0), Severity::Warning)
+            .found_if(!has_leader, Severity::Error),
+    )
 }
 
 fn leader_changes(member: &Process<'_>) -> Option<Check> {
@@ -183,8 +189,10 @@ fn events(server: &Process<'_>) -> Option<Check> {
         *objects.get("events")?,
         objects.iter().filter(|(name, _)| *name != "events.events.k8s.io").map(|(_, count)| count).sum(),
     );
-    let (share, is_apart) =
-        (percent(events, all), server.sums("apiserver_storage_size_bytes", ["storage_cluster_id", "cluster"]).len() > 1);
+    let (share, is_apart) = (
+        percent(events, all),
+        server.sums("apiserver_storage_size_bytes", ["storage_cluster_id", "cluster"]).len() > 1,
+    );
     let measured = format!(
         "{events:.0} events are {share:.0}% of all objects{}",
         if is_apart { ", and there is a second store" } else { "" }

@@ -21,7 +21,8 @@ pub(super) fn check(subject: &Subject<'_>) -> Vec<Check> {
         ("pods", subject.total("pods"), supported::PODS),
         ("containers", containers(subject), supported::CONTAINERS),
     ];
-    let mean = in_all(subject, subject.census.pods_by_node.values().sum()).zip(subject.total("nodes").filter(|nodes| *nodes > 0.0))
+    let mean = in_all(subject, subject.census.pods_by_node.values().sum())
+        .zip(subject.total("nodes").filter(|nodes| *nodes > 0.0))
         .map_or(0.0, |(pods, nodes)| pods / nodes);
     let fullest = subject.census.pods_by_node.values().max().map_or(0.0, |pods| *pods as f64);
     let mut parts = sizes

@@ -153,7 +153,7 @@ fn kubernetes_own_components_and_wildcards_are_never_confined() {
     let listers = vec![
         lister("system:serviceaccount:kube-system:agent", "agent/1", 60),
         lister("quiet", "", 59),
-Lister { watches: 600, ..lister("daemon-set", "", 600) },
+        Lister { watches: 600, ..lister("daemon-set", "", 600) },
         lister("system:serviceaccount:kube-system:pod-garbage-collector", "kube-controller-manager/1", 600),
         lister("system:node:a", "kubelet/1", 600),
         lister("*", "", 600),
@@ -174,6 +174,7 @@ fn finished_pods_fill_no_node_and_deleting_a_collection_has_no_objective() {
         check(ClusterLimits, &vitals(API, "", &with(&[node("a-1", "a")], &vec![pod; 111]))).standing
     };
     assert_eq!([pods("Succeeded"), pods("Running")], [Standing::Fine, Standing::Found(Severity::Warning)]);
-    let slow = "apiserver_request_sli_duration_seconds_bucket{verb='DELETE',scope='namespace',resource='pods',le='60'} 500";
+    let slow =
+        "apiserver_request_sli_duration_seconds_bucket{verb='DELETE',scope='namespace',resource='pods',le='60'} 500";
     assert_eq!(check(ApiLatency, &vitals(API, slow, &[])).standing, Standing::Unknown);
 }

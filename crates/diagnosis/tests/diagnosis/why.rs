@@ -543,7 +543,7 @@ fn a_failed_job_is_found_and_one_near_its_end_lacks_no_pods() {
     let job = |status: Value| {
         stored(workload("Job", "web", 1), status).set("apiVersion", json!("batch/v1")).set("spec/parallelism", json!(3))
     };
-    let pod = owned(well(), "Job", "web");
+    let pod = owned(well(), "Job", "web").set("metadata/ownerReferences/0/apiVersion", json!("batch/v1"));
     assert_eq!(ask("", &[node("a-1", "a"), job(json!({"active": 1})), pod.clone()]), []);
     let failed = job(json!({"conditions": [condition("Failed", "True", "BackoffLimitExceeded", "")]}));
     let objects = [node("a-1", "a"), failed, pod.set("status", json!({"phase": "Failed"}))];

@@ -64,7 +64,7 @@ pub fn count_object(census: &mut Census, kind: &str, object: &Value) {
     add_to_total(census, kind, 1);
     match kind {
         "Pod" if matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed") => census.finished_pods += 1,
-"Pod" => count_pod(census, object),
+        "Pod" => count_pod(census, object),
         "DaemonSet" => {
             let images = items(&spec["template"]["spec"]["containers"]).map(|container| text(&container["image"]));
             let mut names = images.chain([text(&metadata["name"])]);

@@ -64,8 +64,11 @@ pub fn parse_metrics(source: &str, text: &str) -> Result<Scrape, InputError> {
     // A quantile of nothing is NaN, and a limit that is not set may be infinite.
     scrape.metrics.values_mut().for_each(|series| series.retain(|_, value| value.is_finite()));
     // Metrics come sorted by name, and this one is after all that are read, bar some of the process's own.
-// node-exporter can be told to leave it out.
-    let ends_early = text.contains("# TYPE ") && !["process_start_time_seconds", "node_exporter_build_info"].iter().any(|name| scrape.metrics.contains_key(*name));
+    // node-exporter can be told to leave it out.
+    let ends_early = text.contains("# TYPE ")
+        && !["process_start_time_seconds", "node_exporter_build_info"]
+            .iter()
+            .any(|name| scrape.metrics.contains_key(*name));
     match scrape.metrics.is_empty() {
         true => Err(fail(lines, "it holds no metrics")),
         false if is_cut => Err(fail(lines, "it is cut short, as its last line does not end")),

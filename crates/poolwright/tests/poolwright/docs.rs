@@ -28,7 +28,7 @@ fn the_published_schemas_are_current() {
 
 #[test]
 fn every_reason_code_is_explained() {
-    let page = read("docs/reason-codes.md") + &read("docs/findings.md");
+    let page = read("docs/reason-codes.md") + &read("docs/findings.md") + &read("docs/control-plane.md");
     let missing: Vec<_> = Code::ALL.iter().filter(|code| !page.contains(&format!("`{code}`"))).collect();
     assert!(missing.is_empty(), "{missing:?}");
     let findings = read("docs/findings.md");
