@@ -45,7 +45,7 @@ impl Store {
                 .filter(|(resource, _)| FIXED.iter().any(|fixed| resource.starts_with(fixed)));
             own.map(|(_, bytes)| bytes).sum::<f64>()
         };
-        let fixed = EMPTY_STORE + servers().map(fixed_bytes).fold(0.0, f64::max);
+        let fixed = servers().map(fixed_bytes).fold(EMPTY_STORE, f64::max);
         let members = subject.all(Component::Etcd).filter_map(|member| {
             // A quota that is turned off is negative.
             let quota = member.gauge("etcd_server_quota_backend_bytes").filter(|quota| *quota > 0.0);

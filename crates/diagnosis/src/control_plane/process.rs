@@ -179,10 +179,8 @@ impl<'a> Process<'a> {
         counts
     }
 
-    /// Kubernetes estimates them from 1.34 on.
+    /// Of all a resource's objects together. Kubernetes estimates that from 1.34 on.
     pub fn object_bytes(&self) -> BTreeMap<String, f64> {
-        let (counts, mut sizes) = (self.objects(), self.by_resource("apiserver_resource_size_estimate_bytes"));
-        sizes.iter_mut().for_each(|(resource, size)| *size *= counts.get(resource).unwrap_or(&0.0));
-        sizes
+        self.by_resource("apiserver_resource_size_estimate_bytes")
     }
 }
