@@ -79,7 +79,7 @@ pub(super) fn watches(subject: &Subject<'_>) -> Option<f64> {
 fn watch_load(server: &Process<'_>) -> Option<Check> {
     let (watches, mut sizes) = (watches_of(server)?, server.object_bytes());
     // Events are not cached.
-    sizes.retain(|resource, _| resource.split('.').next() != Some("events"));
+    sizes.retain(|resource, bytes| *bytes > 0.0 && resource.split('.').next() != Some("events"));
     let (largest, dropped) = (
         sizes.iter().max_by(|a, b| a.1.total_cmp(b.1)),
         server.increase("apiserver_terminated_watchers_total").unwrap_or(0.0),
