@@ -98,6 +98,11 @@ impl<P: Provider> Guarded<P> {
             (GroupCall::Configure(spec), _) => {
                 self.in_time(self.provider.configure(group, spec)).await?;
                 let after = self.read(group, true).await?.ok_or(try_again("the new group is not listed yet"))?;
+                // An obstacle that went meanwhile may have kept the provider from its work, so it is asked again.
+                if before.as_ref().is_some_and(|before| before.unmet.is_some()) && after.unmet.is_none() {
+                    self.remember(group, |memory| memory.configured = None);
+                    return Ok(Some(Group { revision: String::new(), ..after }));
+                }
                 self.remember(group, |memory| memory.configured = Some((spec.revision.clone(), after.unmet.clone())));
                 return Ok(Some(Group { revision: spec.revision.clone(), ..after }));
             }
