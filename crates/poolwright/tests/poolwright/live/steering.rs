@@ -8,10 +8,13 @@ const RESERVED: &str = "poolwright.dev/reserved";
 
 /// Four nodes hold them all, if each takes a large pod and three small ones. Those of one pool come later.
 async fn with_pending_pods(more: Vec<Value>) -> Cluster {
-    let pool = |name: &str, boot: &str| pool(name, json!({"maxSize": 2, "providerOptions": {"bootTime": boot}}));
+    // As real ones do, they take seconds from joining to being Ready. That is when they are reserved.
+    let pool = |name: &str, boot: &str| {
+        pool(name, json!({"maxSize": 2, "providerOptions": {"bootTime": boot, "startupTime": "4s"}}))
+    };
     let spare = super::cluster::pool("spare", json!({"hourlyPrice": "9"}));
     let cluster = Cluster::start().await;
-    cluster.apply([pool("early", "2s"), pool("late", "5s"), spare].into_iter().chain(more)).await;
+    cluster.apply([pool("early", "2s"), pool("late", "9s"), spare].into_iter().chain(more)).await;
     // The scheduler takes the older pods first.
     for (name, replicas, cpu, total) in [("small", 12, "400m", 12), ("large", 4, "2500m", 16)] {
         cluster.apply([deployment(name, replicas, json!({"cpu": cpu}))]).await;
