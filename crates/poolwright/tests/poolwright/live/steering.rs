@@ -8,9 +8,13 @@ const RESERVED: &str = "poolwright.dev/reserved";
 
 /// Four nodes hold them all, if each takes a large pod and three small ones. Those of one pool come later.
 async fn with_pending_pods(more: Vec<Value>) -> Cluster {
-    // As real ones do, they take seconds from joining to being Ready. That is when they are reserved.
+    // As real ones do, they take seconds from joining to being usable. That is when they are reserved.
+    let starting = json!([{"key": "example.com/starting", "effect": "NoSchedule"}]);
     let pool = |name: &str, boot: &str| {
-        pool(name, json!({"maxSize": 2, "providerOptions": {"bootTime": boot, "startupTime": "4s"}}))
+        pool(
+            name,
+            json!({"maxSize": 2, "startupTaints": starting, "providerOptions": {"bootTime": boot, "startupTime": "4s"}}),
+        )
     };
     let spare = super::cluster::pool("spare", json!({"hourlyPrice": "9"}));
     let cluster = Cluster::start().await;
