@@ -11,6 +11,7 @@ replicas: 2
 dryRun: false
 # text or json
 logFormat: text
+# More flags for `poolwright run`, like --kube-api-qps=50.
 extraArgs: []
 extraEnv: []
 resources:

@@ -7,10 +7,10 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "No replica is acting, so the cluster cannot grow"}
       - alert: PoolwrightIsNotPlanning
-        expr: time() - poolwright_last_plan_timestamp_seconds > 180
+        expr: time() - poolwright_last_plan_timestamp_seconds > 420
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: "The control loop has made no plan for three minutes"}
+        annotations: {summary: "The control loop has made no plan for seven minutes"}
       - alert: PoolwrightWatchDown
         expr: poolwright_watch_up == 0
         for: 5m
@@ -36,6 +36,16 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "Many nodes have failed together, so repair has stopped"}
+      - alert: PoolwrightApiOverloaded
+        expr: poolwright_api_overloaded == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The API server is slow or shedding load, so scale-down and rolls wait"}
+      - alert: PoolwrightNearClusterLimits
+        expr: poolwright_near_cluster_limits == 1
+        for: 1h
+        labels: {severity: info}
+        annotations: {summary: "The cluster is near the largest that Kubernetes supports"}
       - alert: PoolwrightLeftPaused
         expr: poolwright_disruption_halted{code="paused"} == 1
         for: 12h

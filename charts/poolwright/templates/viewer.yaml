@@ -28,3 +28,8 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [nodepools.poolwright.dev]
     verbs: [get]
+  # Only `control-plane` reads these.
+  - {nonResourceURLs: [/metrics], verbs: [get]}
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-proxy, kube-proxy-config], verbs: [list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}

@@ -85,6 +85,14 @@ impl App<'_> {
         Some(patch(&self.id, &json!([{"op": operation, "path": path, "value": value}])))
     }
 
+    /// A JSON patch can only append to a list that is there.
+    pub(crate) fn add_toleration(&self, own: &model::Facts, toleration: Value) -> Option<Command> {
+        match own.has_tolerations {
+            true => self.edit_template("add", "tolerations/-", toleration),
+            false => self.edit_template("add", "tolerations", json!([toleration])),
+        }
+    }
+
     /// Each is a container, `requests` or `limits`, a resource and an amount.
     pub(crate) fn set_resources(&self, amounts: &[(&Symbol, &str, &str, Quantity)]) -> Option<Command> {
         let mut spec = json!({});

@@ -5,12 +5,14 @@ use std::{
     time::Duration,
 };
 
-use model::{Key, Kind, NodeCheck, ObjectRef, Phase, Pool, Snapshot, Symbol, Time};
+use model::{Key, Kind, NodeCheck, ObjectRef, Phase, Pool, Snapshot, Symbol, Taint, Time};
 use planner::{Action, Step};
 
 use crate::{ApiError, ApiFault, GroupCall, Output, Reply, RequestId, cache::Cache, groups::Groups};
 
 const MAX_IN_FLIGHT: usize = 64;
+/// Those that can wait leave room for those that cannot.
+const MAX_WAITING: usize = 32;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// After a write whose reply is not cached, the time for the watch to report it.
@@ -70,6 +72,8 @@ impl Subject {
 pub(crate) struct Executor {
     last_id: RequestId,
     in_flight: BTreeMap<RequestId, (Action, Time)>,
+    /// The part of those that can wait.
+    waiting: BTreeSet<RequestId>,
     /// How often each has failed in a row, and when it may be tried again.
     retries: BTreeMap<Subject, (u32, Time)>,
     /// Operations that may or may not have been stored. They count as started until the API server says.
@@ -86,6 +90,10 @@ impl Executor {
 
     pub fn step(&self, id: RequestId) -> Option<&Step> {
         self.in_flight.get(&id).map(|(action, _)| &action.step)
+    }
+
+    pub fn can_wait(&self, id: RequestId) -> bool {
+        self.waiting.contains(&id)
     }
 
     pub fn next_retry(&self, after: Time) -> Option<Time> {
@@ -127,8 +135,10 @@ impl Executor {
         for action in actions {
             let subject = Subject::of(&action.step);
             let resting = self.retries.get(&subject).is_some_and(|(_, time)| now < *time);
+            let can_wait = can_wait(&action.step, snapshot);
+            let is_full = self.in_flight.len() >= MAX_IN_FLIGHT || (can_wait && self.waiting.len() >= MAX_WAITING);
             // Every reply then leads to a new plan, which asks again for whatever is left out here.
-            if resting || self.in_flight.len() >= MAX_IN_FLIGHT || !busy.insert(subject) {
+            if resting || is_full || !busy.insert(subject) {
                 self.has_held_back = true;
                 continue;
             }
@@ -136,6 +146,7 @@ impl Executor {
             if let Some(request) = request(id, &action.step, snapshot, groups, now) {
                 outbox.push(request);
                 self.in_flight.insert(id, (action, now));
+                self.waiting.extend(can_wait.then_some(id));
             }
         }
     }
@@ -150,6 +161,7 @@ impl Executor {
         outbox: &mut Vec<Output>,
     ) -> bool {
         let Some((mut action, asked)) = self.in_flight.remove(&id) else { return false };
+        self.waiting.remove(&id);
         let subject = Subject::of(&action.step);
         self.unconfirmed.retain(|unconfirmed| Subject::of(&unconfirmed.step) != subject);
         let matters = self.has_held_back || !only_reports(&action.step, &cache.snapshot);
@@ -225,6 +237,20 @@ impl Executor {
             outbox.push(Output::Failed(action, ApiError { fault, message }));
         }
         true
+    }
+}
+
+/// Whether it changes nothing about where pods may run, and no order or drain waits for it.
+fn can_wait(step: &Step, snapshot: &Snapshot) -> bool {
+    match step {
+        Step::PatchNode(patch) => snapshot.nodes.get(&patch.node).is_some_and(|node| {
+            let keeps_taints = |new: &Vec<Taint>| {
+                new.iter().filter(|taint| taint.repels()).eq(node.taints.iter().filter(|taint| taint.repels()))
+            };
+            patch.cordoned.is_none() && patch.drain_mark.is_none() && patch.taints.as_ref().is_none_or(keeps_taints)
+        }),
+        Step::WriteRuleStatus { .. } => true,
+        _ => only_reports(step, snapshot),
     }
 }
 

@@ -132,6 +132,11 @@ impl Engine {
         &self.cache.snapshot
     }
 
+    /// Whether the request only keeps records, so that it may wait behind others.
+    pub fn can_wait(&self, id: RequestId) -> bool {
+        self.executor.can_wait(id)
+    }
+
     /// Whether every kind has been listed. Nothing is decided before.
     pub fn is_synced(&self) -> bool {
         self.cache.is_synced()
@@ -172,6 +177,7 @@ impl Engine {
             Input::AutoscalerSighted(sighting) => {
                 std::mem::replace(&mut self.cache.snapshot.autoscaler_sighting, sighting.clone()) != sighting
             }
+            Input::Overloaded(overload) => std::mem::replace(&mut self.cache.snapshot.overload, overload) != overload,
             Input::Uninstalling(is) => std::mem::replace(&mut self.cache.snapshot.uninstalling, is) != is,
             Input::Reply(id, mut reply) => {
                 self.rehearsal

@@ -1,7 +1,7 @@
 //! What passes between the engine and whoever drives it.
 
 use model::{
-    AutoscalerSighting, Group, GroupSpec, Kind, Make, Node, Object, ObjectRef, Observation, Pod, Provider,
+    AutoscalerSighting, Group, GroupSpec, Kind, Make, Node, Object, ObjectRef, Observation, Overload, Pod, Provider,
     ProviderError, Symbol, Time,
 };
 use planner::{Action, Notice, Step};
@@ -19,6 +19,7 @@ pub enum Input {
     WatchLost(Kind),
     WatchResumed(Kind),
     AutoscalerSighted(Option<AutoscalerSighting>),
+    Overloaded(Option<Overload>),
     /// Whether the NodePool CRD is being deleted. It comes before any pool that is.
     Uninstalling(bool),
     /// Every request must get exactly one, within a deadline.

@@ -229,3 +229,35 @@ fn a_gate_does_not_wait_for_a_batch_of_pods_and_the_order_still_does() {
     assert!(rig.open.iter().any(|output| matches!(output, Output::Api(_, Step::PatchNode(_)))));
     assert_eq!((rig.starts().len(), rig.run(1).starts().len()), (0, 1));
 }
+
+#[test]
+fn an_irrelevant_pod_update_wakes_no_plan() {
+    let mut rig = Rig::new(false);
+    let running = |version, restarts: u32| {
+        let status = json!({"phase": "Running", "containerStatuses": [{"name": "main", "restartCount": restarts}]});
+        changed(
+            Kind::Pod,
+            "a",
+            version,
+            json!({"spec": {"nodeName": "n", "containers": [{"name": "main"}]}, "status": status}),
+        )
+    };
+    let wake = rig.send([changed(Kind::Node, "n", 1, json!({})), running(1, 0)]).run(120).engine.next_wake();
+    assert_eq!(rig.send([running(2, 1)]).engine.next_wake(), wake);
+}
+
+#[test]
+fn adopting_many_nodes_leaves_room_for_an_order() {
+    let mut rig = Rig::new(false);
+    for at in 0..100 {
+        let (name, id) = (format!("n{at}"), format!("virtual://n{at}"));
+        rig.group.machines.push(model::Machine::new(&name, &id, model::MachineState::Running, Time(0)));
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        rig.send([changed(Kind::Node, &name, 1, json!({"spec": {"providerID": id}, "status": status}))]);
+    }
+    rig.group.target = 100;
+    let (order, _) = rig.send([pool(9, 200)]).run(30).send([pod("a")]).run(1).starts().remove(0);
+    let can_wait =
+        |output: &&Output| matches!(output, Output::Api(request, Step::PatchNode(_)) if rig.engine.can_wait(*request));
+    assert_eq!((rig.open.iter().filter(can_wait).count(), rig.engine.can_wait(order)), (32, false));
+}

@@ -39,7 +39,7 @@ codes! {
     Paused MassFailure IncompleteView InvalidSpec NoProvider PoolObserveOnly PoolDeleted DuplicateGroup
     ProviderUnavailable ProviderRefused OutOfStock QuotaExceeded MachinesUnmatched
     SizeUnconfirmed PlacementGroupFull ProviderUnsupported
-    GroupMissing ProviderLimit RivalController
+    GroupMissing ProviderLimit RivalController ApiOverloaded ScaleUpPaced
     // How a roll stands.
     RollPaused RollHalted Canary ReplacementOutdated ReplacementUnusable PodsNotReady WaitingForNewPool
     // Readiness rules.

@@ -10,6 +10,7 @@ mod money;
 mod node;
 mod object;
 mod operation;
+mod overload;
 mod pod;
 mod pod_autoscaler;
 mod pods;
@@ -47,6 +48,7 @@ pub use money::Money;
 pub use node::{DrainMark, Node, NodeCheck, NodeCondition, NodeState, Request, TaintKey};
 pub use object::{Key, Kind, Meta, Object, ObjectRef};
 pub use operation::{Evidence, Filling, Observation, Operation, OperationSpec, OperationStatus, OperationType, Phase};
+pub use overload::Overload;
 pub use pod::{
     AffinityTerm, Controller, DisruptionBudget, HostPort, IntOrPercent, NodeFilter, Owner, Pod, PodPhase, PodRole,
     PodShape, Preferences, Release, SafeToEvict, Shape, Spread, Unmodelled,

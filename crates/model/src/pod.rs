@@ -193,6 +193,8 @@ pub struct Pod {
     /// Set once it is terminating: the end of its grace period.
     pub stops_by: Option<Time>,
     pub grace: Duration,
+    /// Sidecars included.
+    pub containers: u16,
     pub role: PodRole,
     pub owner: Option<Owner>,
     pub safe_to_evict: Option<SafeToEvict>,

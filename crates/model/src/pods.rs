@@ -127,6 +127,7 @@ pub struct Pods {
     repellers: Index<Option<Label>, Shape>,
     /// How many pods of each priority are on nodes.
     priorities: BTreeMap<i32, u32>,
+    containers: u64,
 }
 
 impl PartialEq for Pods {
@@ -146,6 +147,11 @@ impl Pods {
 
     pub fn len(&self) -> usize {
         self.all.len()
+    }
+
+    /// Of the pods that have not finished.
+    pub fn containers(&self) -> u64 {
+        self.containers
     }
 
     pub fn is_empty(&self) -> bool {
@@ -233,6 +239,7 @@ impl Pods {
         if pod.phase == PodPhase::Finished {
             return;
         }
+        self.containers = self.containers.saturating_add_signed(i64::from(by) * i64::from(pod.containers));
         for (map, _) in [(&mut self.pending, pod.is_pending()), (&mut self.released, pod.released.is_some())]
             .into_iter()
             .filter(|(_, belongs)| *belongs)
@@ -299,6 +306,7 @@ mod tests {
             owner: Some(Owner { kind: None, name: app.to_string().into() }),
             phase: [PodPhase::Running, PodPhase::Running, PodPhase::Finished][rng.usize(..3)],
             stops_by: rng.bool().then_some(Time(1)),
+            containers: rng.u16(1..4),
             ..Pod::default()
         }
     }
@@ -311,6 +319,7 @@ mod tests {
             drop(if rng.u8(..3) == 0 { pods.remove(&pod.key) } else { pods.insert(pod.clone()).then(|| pod.clone()) });
             let live = || pods.values().filter(|known| known.phase != PodPhase::Finished);
             assert!(pods.pending().eq(live().filter(|known| known.is_pending())));
+            assert_eq!(pods.containers(), live().map(|known| u64::from(known.containers)).sum::<u64>());
             let on_node = live().filter(|known| known.node.as_deref() == Some("0"));
             let tenants = pods.on(&"0".into());
             assert!(tenants.iter().eq(on_node.clone()));

@@ -40,14 +40,22 @@ impl FromStr for Expander {
 }
 
 /// Bounds on the whole cluster. CPU is in millicores and memory in bytes, both of capacity.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
     pub max_nodes: Option<u32>,
+    pub max_nodes_per_minute: u32,
     pub max_cpu: Option<i64>,
     pub max_memory: Option<i64>,
     pub max_hourly_cost: Option<Money>,
     pub min_cpu: Option<i64>,
     pub min_memory: Option<i64>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let (max_nodes, max_cpu, max_memory, max_hourly_cost, min_cpu, min_memory) = Default::default();
+        Self { max_nodes, max_nodes_per_minute: 300, max_cpu, max_memory, max_hourly_cost, min_cpu, min_memory }
+    }
 }
 
 /// Room to keep free. Its parts add up.

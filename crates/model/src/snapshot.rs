@@ -37,6 +37,7 @@ pub struct Snapshot {
     /// When the API server last refused one.
     pub reservation_refused: Option<crate::Time>,
     pub autoscaler_sighting: Option<crate::AutoscalerSighting>,
+    pub overload: Option<crate::Overload>,
     /// The NodePool CRD is being deleted, so the pools go without anybody having asked for their nodes to.
     pub uninstalling: bool,
     /// By node: why the last write to it failed.

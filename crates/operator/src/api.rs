@@ -1,6 +1,6 @@
 //! Requests to the API server, as raw JSON, so that one object that cannot be decoded fails no list.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures::AsyncBufRead;
 use http::{Method, Request, header::CONTENT_TYPE};
@@ -8,9 +8,11 @@ use model::{Kind, ObjectRef};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
+use crate::throttle::{Lane, Rate, Throttle};
+
 const DEADLINE: Duration = Duration::from_secs(30);
 const PAGE: usize = 500;
-/// How often a list waits out a 429 before it fails.
+/// How often a page is asked for again after a 429. The throttle sees to the pause.
 const THROTTLED_TRIES: u32 = 5;
 
 #[derive(Debug)]
@@ -44,6 +46,8 @@ impl From<kube::Error> for Failure {
 #[derive(Clone)]
 pub(crate) struct Api {
     client: kube::Client,
+    pub throttle: Arc<Throttle>,
+    lane: Lane,
 }
 
 fn root(kind: Kind) -> String {
@@ -72,8 +76,13 @@ async fn in_time<T>(call: impl Future<Output = Result<T, kube::Error>>) -> Resul
 }
 
 impl Api {
-    pub fn new(client: kube::Client) -> Self {
-        Self { client }
+    pub fn new(client: kube::Client, rate: Rate) -> Self {
+        let throttle = Throttle::new(rate);
+        Self { client: throttle.wrap(client), throttle, lane: Lane::Urgent }
+    }
+
+    pub fn in_lane(&self, lane: Lane) -> Self {
+        Self { lane, ..self.clone() }
     }
 
     pub fn client(&self) -> kube::Client {
@@ -85,7 +94,8 @@ impl Api {
     }
 
     pub async fn get(&self, path: &str) -> Result<String, Failure> {
-        in_time(self.client.request_text(Request::get(path).body(Vec::new()).map_err(Failure::unanswered)?)).await
+        let request = Request::get(path).extension(self.lane).body(Vec::new());
+        in_time(self.client.request_text(request.map_err(Failure::unanswered)?)).await
     }
 
     /// A PATCH with a list for a body is a JSON patch, and with a mapping a merge patch.
@@ -98,6 +108,7 @@ impl Api {
 
         let request = Request::builder()
             .method(method)
+            .extension(self.lane)
             .uri(query(path, &[("fieldManager", "poolwright")]))
             .header(CONTENT_TYPE, content_type);
         in_time(self.client.request_text(request.body(body.to_string().into_bytes()).map_err(Failure::unanswered)?))
@@ -186,7 +197,6 @@ impl Pages {
         let mut answer = self.api.get(&path).await;
         for _ in 0..THROTTLED_TRIES {
             if matches!(answer, Err(Failure { status: Some(429), .. })) {
-                tokio::time::sleep(Duration::from_secs(1)).await;
                 answer = self.api.get(&path).await;
             }
         }

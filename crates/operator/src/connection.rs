@@ -8,7 +8,7 @@ use model::Kind;
 
 use providers::virtual_cloud::{Endpoint, KUBECONFIG_EXTENSION};
 
-use crate::api::Api;
+use crate::{Rate, api::Api};
 
 #[derive(Clone, Debug, Default)]
 pub struct Target {
@@ -16,6 +16,7 @@ pub struct Target {
     pub context: Option<String>,
     /// The user to act as.
     pub impersonate: Option<String>,
+    pub rate: Rate,
 }
 
 pub struct Connection {
@@ -71,7 +72,7 @@ impl Connection {
         config.auth_info.impersonate = target.impersonate.clone().or(config.auth_info.impersonate.take());
         let server = config.cluster_url.to_string();
         let client = kube::Client::try_from(config).context("cannot use the kubeconfig")?;
-        Ok(Self { api: Api::new(client), server, virtual_cloud })
+        Ok(Self { api: Api::new(client, target.rate), server, virtual_cloud })
     }
 
     pub fn client(&self) -> kube::Client {

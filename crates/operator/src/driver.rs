@@ -14,6 +14,7 @@ use crate::{
     lease::Fence,
     metrics::Calls,
     now, rivals,
+    throttle::Lane,
     watch::{self, Sighting},
     writes,
 };
@@ -82,6 +83,7 @@ impl Driver {
 
     /// Sends the engine's requests, and returns what else it has to say.
     pub fn act(&mut self) -> Vec<Output> {
+        self.engine.handle(Input::Overloaded(self.api.throttle.overload()), now());
         let outputs = self.engine.poll(now());
         outputs.into_iter().filter_map(|output| self.send(output)).collect()
     }
@@ -89,7 +91,7 @@ impl Driver {
     fn send(&mut self, output: Output) -> Option<Output> {
         match output {
             Output::Api(id, step) => {
-                let api = self.api.clone();
+                let api = self.api.in_lane(if self.engine.can_wait(id) { Lane::Routine } else { Lane::Urgent });
                 self.requests.spawn(
                     self.fence.clone().guard(async move { Input::Reply(id, writes::perform(&api, step).await) }),
                 );

@@ -10,7 +10,10 @@ use anyhow::{Result, bail};
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::api::{Api, Failure};
+use crate::{
+    api::{Api, Failure},
+    throttle::Lane,
+};
 
 pub(crate) const NAME: &str = "poolwright";
 
@@ -53,9 +56,9 @@ fn timestamp() -> String {
 }
 
 impl Election {
-    pub fn new(api: Api, duration: Duration) -> Self {
+    pub fn new(api: &Api, duration: Duration) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
-        Self { api, identity: format!("{host}_{}", uuid::Uuid::new_v4()), duration }
+        Self { api: api.in_lane(Lane::Lease), identity: format!("{host}_{}", uuid::Uuid::new_v4()), duration }
     }
 
     fn collection(&self) -> String {

@@ -53,12 +53,12 @@ pub async fn run(connection: Connection, options: Options, stop: impl Future<Out
         checked = check_crds(&api, &server) => checked?,
         () = &mut stop => return Ok(()),
     }
-    let (health, (metrics, exposition), mut serving) = (Health::new(), Metrics::new(), JoinSet::new());
+    let (health, (metrics, exposition), mut serving) =
+        (Health::new(), Metrics::new(api.throttle.requests.clone()), JoinSet::new());
     if let Some(address) = options.listen {
         serving.spawn(health::serve(address, health.clone().router().merge(exposition)).await?);
     }
-    let election =
-        options.lease_duration.filter(|_| !options.dry_run).map(|duration| Election::new(api.clone(), duration));
+    let election = options.lease_duration.filter(|_| !options.dry_run).map(|duration| Election::new(&api, duration));
     let (mut operator, mut is_first) = (Operator { api, server, options, health, metrics }, true);
     loop {
         let fence = tokio::select! {
@@ -113,7 +113,7 @@ impl Operator {
     /// Until the fence falls.
     async fn lead(&mut self, driver: &mut Driver) -> Result<()> {
         let events = (!self.options.dry_run).then(|| {
-            let (events, recording) = events::recorder(self.api.clone());
+            let (events, recording) = events::recorder(&self.api);
             driver.tasks.spawn(driver.fence.clone().guard(recording));
             events
         });
@@ -141,7 +141,7 @@ impl Operator {
                 match (output, &events) {
                     (Output::Notice(notice), Some(events)) => {
                         log::warned(&notice);
-                        drop(events.try_send(notice));
+                        drop(events.send(notice));
                     }
                     (Output::Notice(notice), None) => {
                         let line = format!("dry run, {} on {}: {}", notice.reason, notice.object, notice.message);

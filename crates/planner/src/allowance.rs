@@ -129,6 +129,10 @@ impl Allowance {
             draft.reached(until);
             return Some(reason);
         }
+        // What can wait for a window can wait for the API server, which a drain would only load further.
+        if let Some(overload) = activity.and(fleet.snapshot.overload) {
+            return Some(overload.reason());
+        }
         // A node that has a share goes on with it, unless more hold one than there are, as a stuck repair allows.
         let is_full = |share: &Share| match (kind, self.uses[host]) {
             (Some(Use::Repair), Some(Use::Repair)) => share.operating >= share.limit,

@@ -11,6 +11,7 @@ use crate::{
     Launch, Notice, Pace, Step,
     draft::Draft,
     fleet::{Fleet, PoolView, Standing},
+    pacing,
     scale_down::{timed_out_before, was_ordered_by},
     scale_up::{Growth, Order},
     world::World,
@@ -21,7 +22,8 @@ pub(crate) const ORDER_DEADLINE: Duration = Duration::from_mins(2);
 const PODS_TOLD: usize = 50;
 
 pub(crate) fn advance(fleet: &Fleet<'_>, world: &World<'_>, growth: &Growth<'_>, draft: &mut Draft) {
-    for (pool, wanted) in fleet.pools.iter().zip(&growth.orders) {
+    let mut wanted = Vec::new();
+    for (pool, order) in fleet.pools.iter().zip(&growth.orders) {
         let actions = draft.plan.actions.len();
         if fleet.pace == Pace::Live && pool.hands_off.is_none() {
             configure_group(pool, draft);
@@ -29,8 +31,15 @@ pub(crate) fn advance(fleet: &Fleet<'_>, world: &World<'_>, growth: &Growth<'_>,
         }
         // An order waits for a pool that is in flux, rather than going to a worse pool. The next plan repeats it.
         let ready = fleet.pace == Pace::Preview || (may_order(pool) && draft.plan.actions.len() == actions);
-        if wanted.nodes > 0 && ready {
-            order(pool, wanted, draft);
+        wanted.push(if ready { order.nodes } else { 0 });
+    }
+    for (at, allowed) in pacing::allowed(fleet, &wanted, draft).into_iter().enumerate() {
+        let pool = &fleet.pools[at];
+        if allowed > 0 {
+            order(pool, &growth.orders[at].first(allowed), draft);
+        }
+        if allowed < wanted[at] {
+            draft.report(pool.name()).paced = Some(pacing::reason(fleet, wanted[at] - allowed));
         }
     }
     let open = fleet

@@ -32,6 +32,8 @@ pub struct Plan {
     pub undersized: Vec<(Symbol, Reason)>,
     /// Why some of the headroom cannot be had.
     pub headroom_short: Option<Reason>,
+    /// The cluster is near, or beyond, the largest that Kubernetes supports.
+    pub size_warning: Option<Reason>,
     pub cost: Cost,
     pub gauges: Gauges,
 }
@@ -43,6 +45,7 @@ pub struct Gauges {
     pub blocked_rolls: Vec<RollBlocker>,
     /// Why nothing is destroyed.
     pub halt: Option<Code>,
+    pub is_near_limits: bool,
     pub rivals: Vec<model::Rival>,
     /// Pending pods that will have no node, by reason, and those that will.
     pub unplaceable: std::collections::BTreeMap<Code, usize>,

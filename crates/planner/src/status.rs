@@ -1,12 +1,12 @@
 //! What the plan costs, and what the pools and the Autoscaler say about themselves.
 
 use model::{
-    Ability, Activity, AutoscalerStatus, Code, Condition, Kind, ObjectRef, Pool, PoolStatus, Reason, RollStatus,
-    Sizing, counted,
+    Ability, Activity, AutoscalerStatus, Code, Condition, Kind, ObjectRef, Overload, Pool, PoolStatus, Reason,
+    RollStatus, Sizing, counted,
 };
 
 use crate::{
-    Cost, Notice, Pace, Step,
+    Cost, Notice, Pace, Step, cluster_size,
     draft::Draft,
     fleet::{Fleet, PoolView, Standing, invalid_settings},
     marks, scale_down,
@@ -14,6 +14,7 @@ use crate::{
 
 pub(crate) fn report(fleet: &Fleet<'_>, draft: &mut Draft) {
     draft.plan.cost = cost(fleet, draft);
+    draft.plan.size_warning = cluster_size::warning(fleet, draft);
     if fleet.pace == Pace::Preview {
         let unconfirmed = fleet.pools.iter().filter_map(|pool| Some((pool, pool.unconfirmed_size()?)));
         for (pool, why) in unconfirmed {
@@ -86,6 +87,7 @@ fn pool_status(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) -> Opt
     let growth =
         pool.hands_off.clone().or(pool.outage.clone()).or(pool.failures.backoff.clone()).or_else(|| no_room(pool));
     let report = draft.reports.remove(pool.name()).unwrap_or_default();
+    let growth = growth.or(report.paced);
     let unconfirmed = pool.unconfirmed_size().filter(|_| pool.hands_off.is_none());
     draft.plan.notices.extend(unconfirmed.iter().map(|why| pool.notice("SizeUnconfirmed", why).warning()));
     let halted = pool.roll_stop().filter(|stop| stop.code == Code::RollHalted);
@@ -208,16 +210,25 @@ fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {
     for (pods, reason) in &draft.plan.unplaceable {
         *gauges.unplaceable.entry(reason.code).or_default() += pods.len();
     }
-    gauges.placed_pods = draft.plan.placed_pods;
+    (gauges.placed_pods, gauges.is_near_limits) = (draft.plan.placed_pods, draft.plan.size_warning.is_some());
     if let Some(halt) = fleet.halt.as_ref().filter(|halt| halt.code == Code::MassFailure) {
         let event = Reason::new(halt.code, format!("no node is removed or replaced: {}", halt.message));
         draft.plan.notices.extend(fleet.pools.iter().map(|pool| pool.notice("ClusterUnhealthy", &event).warning()));
     }
+    let (overload, size_warning) = (fleet.snapshot.overload.map(Overload::reason), draft.plan.size_warning.clone());
+    let warnings = [
+        ("HeadroomShort", &draft.plan.headroom_short),
+        ("ApiOverloaded", &overload),
+        ("NearClusterLimits", &size_warning),
+    ];
+    // They are logged and recorded under its name even if there is no Autoscaler.
+    let uid = fleet.snapshot.autoscaler.as_ref().map_or("", |autoscaler| &autoscaler.meta.uid);
+    draft.plan.notices.extend(warnings.into_iter().filter_map(|(event, why)| {
+        let (why, id) = (why.as_ref()?, ObjectRef::cluster_scoped(Kind::Autoscaler, &model::Autoscaler::NAME.into()));
+        Some(Notice::new(id, uid, event, why).warning())
+    }));
     let Some(autoscaler) = &fleet.snapshot.autoscaler else { return };
-    if let Some(short) = &draft.plan.headroom_short {
-        let id = ObjectRef::cluster_scoped(Kind::Autoscaler, &model::Autoscaler::NAME.into());
-        draft.plan.notices.push(Notice::new(id, &autoscaler.meta.uid, "HeadroomShort", short).warning());
-    }
+    let hindrance = fleet.halt.clone().or(overload);
     let (totals, invalid, previous) = (fleet.totals(), invalid_settings(fleet.snapshot), &autoscaler.status.conditions);
     let valid = healthy("");
     let closed = [Activity::Roll, Activity::ScaleDown, Activity::Taint].into_iter().find_map(|activity| {
@@ -239,12 +250,19 @@ fn report_cluster(fleet: &Fleet<'_>, draft: &mut Draft) {
             Condition::new("Ready", invalid.is_none(), &invalid.unwrap_or(valid), previous, draft.now),
             Condition::new(
                 "CanDisrupt",
-                fleet.halt.is_none(),
-                &fleet.halt.clone().unwrap_or_else(|| healthy(closed.unwrap_or_default())),
+                hindrance.is_none(),
+                &hindrance.unwrap_or_else(|| healthy(closed.unwrap_or_default())),
                 previous,
                 draft.now,
             ),
             Condition::new("Alone", rivals.is_empty(), &company, previous, draft.now),
+            Condition::new(
+                "WithinLimits",
+                size_warning.is_none(),
+                &size_warning.unwrap_or_else(|| healthy("")),
+                previous,
+                draft.now,
+            ),
         ],
     };
     if status != autoscaler.status {

@@ -99,12 +99,14 @@ impl Steering {
             return steering;
         }
 
-        // With one shape, or one node, no order of binding strands a pod.
+        // With pods of one size that go on the same nodes, or with one node, an order of binding is not worth the writes.
         let differs = |is_same: fn(&(&Pod, usize), &(&Pod, usize)) -> bool| {
             tenants.windows(2).any(|pair| !is_same(&pair[0], &pair[1]))
         };
         let mut is_awaited = vec![false; slots.len()];
-        let is_mixed = differs(|a, b| a.0.shape == b.0.shape) && differs(|a, b| a.1 == b.1);
+        let is_mixed =
+            differs(|(a, _), (b, _)| a.shape.requests == b.shape.requests && a.shape.filter == b.shape.filter)
+                && differs(|a, b| a.1 == b.1);
         if is_allowed(fleet, draft) && !(slots.iter().any(|slot| slot.is_for_swap) && is_in_the_way(fleet)) {
             let may_enter = |(pod, slot): &&(&Pod, usize)| {
                 pod.reservations.len() < MOST_PER_POD || pod.reservations.contains(&slots[*slot].name)

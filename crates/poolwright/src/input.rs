@@ -24,7 +24,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn target(&self) -> Target {
-        Target { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), impersonate: None }
+        Target { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), ..Target::default() }
     }
 
     pub fn is_given(&self) -> bool {

@@ -57,12 +57,7 @@ fn risks(case: &Case<'_>, rule: &Rule, spec: &RuleSpec) -> Vec<Finding> {
         else {
             continue;
         };
-        let toleration = json!({"key": taint.key, "operator": "Exists"});
-        let command = if case.facts(&app.id).has_tolerations {
-            app.edit_template("add", "tolerations/-", toleration)
-        } else {
-            app.edit_template("add", "tolerations", json!([toleration]))
-        };
+        let command = app.add_toleration(case.facts(&app.id), json!({"key": taint.key, "operator": "Exists"}));
         let message = format!(
             "{} {} its condition and does not tolerate {taint}, so it cannot start on a gated node, and the gate never lifts",
             app.id,

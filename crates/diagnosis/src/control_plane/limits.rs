@@ -37,7 +37,10 @@ pub(super) fn check(subject: &Subject<'_>) -> Vec<Check> {
         .found_if(mean.max(fullest) > supported::PODS_ON_A_NODE as f64, Severity::Warning);
     let judge = |check: Check, (_, count, most): (&str, Option<f64>, u64)| {
         let (known, most) = (count.unwrap_or(0.0), most as f64);
-        check.unknown_if(count.is_none()).warning_at(known, 0.8 * most).found_if(known > most, Severity::Error)
+        check
+            .unknown_if(count.is_none())
+            .warning_at(known, most * supported::NEAR_PERCENT as f64 / 100.0)
+            .found_if(known > most, Severity::Error)
     };
     vec![sizes.into_iter().fold(check, judge)]
 }

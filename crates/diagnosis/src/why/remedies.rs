@@ -34,15 +34,9 @@ fn with_filter(shape: &PodShape, change: impl FnOnce(&mut NodeFilter)) -> PodSha
     PodShape { filter: Interned::new(filter), ..shape.clone() }
 }
 
-fn tolerate(app: Option<&App<'_>>, shape: &PodShape, taint: &Taint, place: &str) -> Idea {
+fn tolerate(case: &Case<'_>, app: Option<&App<'_>>, shape: &PodShape, taint: &Taint, place: &str) -> Idea {
     let toleration = json!({"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect});
-    let is_admitted = |own: &Toleration| {
-        own.seconds == Some(300) && own.key.as_ref().is_some_and(|key| key.starts_with("node.kubernetes.io/"))
-    };
-    let command = app.and_then(|app| match app.pod().shape.filter.tolerations.iter().all(is_admitted) {
-        true => app.edit_template("add", "tolerations", json!([toleration])),
-        false => app.edit_template("add", "tolerations/-", toleration),
-    });
+    let command = app.and_then(|app| app.add_toleration(case.facts(&app.id), toleration));
     let own = Toleration {
         key: Some(taint.key.clone()),
         value: Some(taint.value.clone()),
@@ -196,7 +190,7 @@ impl<'a> Inquiry<'_, 'a> {
             seen.push((misfit, is_selected));
             ideas.extend(match misfit {
                 Misfit::Taint(taint) if is_selected && !taint.is_passing() && !taint.key.starts_with("node-role.") => {
-                    Some(tolerate(app, shape, taint, &place))
+                    Some(tolerate(case, app, shape, taint, &place))
                 }
                 Misfit::NodeSelector(_) | Misfit::Taint(_) => {
                     shape.filter.unmet(&host.labels).and_then(|unmet| reselect(app, shape, unmet, &labels))

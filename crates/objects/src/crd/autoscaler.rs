@@ -108,6 +108,9 @@ struct ConsolidationPolicy {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Limits {
     max_nodes: Option<u32>,
+    /// How many machines may be ordered in a minute. The rest wait their turn. Default: 300.
+    #[schemars(range(min = 1))]
+    max_nodes_per_minute: Option<u32>,
     max_cpu: Option<Amount>,
     max_memory: Option<Amount>,
     /// A pool without a price does not grow while this is set.
@@ -179,12 +182,14 @@ impl Spec {
         let limits = self.limits.unwrap_or_default();
         settings.limits = model::Limits {
             max_nodes: limits.max_nodes,
+            max_nodes_per_minute: limits.max_nodes_per_minute.unwrap_or(settings.limits.max_nodes_per_minute),
             max_cpu: limits.max_cpu.map(|cpu| cpu.0.millis()),
             max_memory: limits.max_memory.map(|memory| memory.0.units()),
             max_hourly_cost: limits.max_hourly_cost,
             min_cpu: limits.min_cpu.map(|cpu| cpu.0.millis()),
             min_memory: limits.min_memory.map(|memory| memory.0.units()),
         };
+        ensure(settings.limits.max_nodes_per_minute > 0, "limits.maxNodesPerMinute", "write 1 or more")?;
         settings.node_types = self.node_types.into_iter().flatten().map(NodeType::into_model).collect();
 
         for (field, share) in [

@@ -30,6 +30,10 @@ wire! {
     }
     struct Template {
         metadata: Metadata,
+        spec: TemplateSpec,
+    }
+    struct TemplateSpec {
+        tolerations: Vec<Value>,
     }
     struct Named {
         name: String,
@@ -169,7 +173,7 @@ pub(crate) fn read(kind: Kind, json: &str) -> Facts {
         || Reported { metadata: parse::<super::meta::Bare>(json).unwrap_or_default().metadata, ..Reported::default() };
     let Reported { metadata, spec, status } =
         if kind == Kind::Node { bare() } else { parse(json).unwrap_or_else(|_| bare()) };
-    let template = if kind == Kind::CronJob { spec.job_template.spec.template } else { spec.template }.metadata;
+    let template = if kind == Kind::CronJob { spec.job_template.spec.template } else { spec.template };
     let is_workload = matches!(
         kind,
         Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet | Kind::Job | Kind::CronJob | Kind::ReplicaSet
@@ -195,10 +199,10 @@ pub(crate) fn read(kind: Kind, json: &str) -> Facts {
     });
     Facts {
         is_observed: metadata.is_stored() || status != Status::default(),
-        ignored: [ignored(&metadata), ignored(&template)].concat(),
-        misplaced: if is_workload { misplaced(&metadata, &template) } else { Vec::new() },
+        ignored: [ignored(&metadata), ignored(&template.metadata)].concat(),
+        misplaced: if is_workload { misplaced(&metadata, &template.metadata) } else { Vec::new() },
         applies_replicas: applies_replicas(&metadata, &whole),
-        has_tolerations: whole["spec"]["template"]["spec"]["tolerations"][0].is_object(),
+        has_tolerations: !template.spec.tolerations.is_empty(),
         conditions: conditions.collect(),
         counts: Counts {
             current: status.replicas.max(status.current_replicas),

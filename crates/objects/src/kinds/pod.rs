@@ -109,6 +109,7 @@ impl Pod {
             grace: Duration::from_secs(
                 spec.termination_grace_period_seconds.map_or(30, |grace| grace.try_into().unwrap_or(1)),
             ),
+            containers: spec.running().count().try_into().unwrap_or(u16::MAX),
             role: self.role(),
             owner: metadata.owner(),
             safe_to_evict: self.safe_to_evict(),

@@ -283,9 +283,13 @@ impl PodSpec {
         own.map(|own| own.value.clone()).collect()
     }
 
+    /// The containers that run side by side.
+    pub fn running(&self) -> impl Iterator<Item = &Container> {
+        self.init_containers.iter().filter(|container| container.is_sidecar()).chain(&self.containers)
+    }
+
     fn host_ports(&self) -> Vec<model::HostPort> {
-        let running = self.init_containers.iter().filter(|container| container.is_sidecar()).chain(&self.containers);
-        let ports = running.flat_map(|container| &container.ports).map(|port| model::HostPort {
+        let ports = self.running().flat_map(|container| &container.ports).map(|port| model::HostPort {
             address: non_empty(&port.host_ip).filter(|address| address != "0.0.0.0"),
             protocol: non_empty(&port.protocol).unwrap_or_else(|| "TCP".into()),
             port: if self.host_network && port.host_port == 0 { port.container_port } else { port.host_port },

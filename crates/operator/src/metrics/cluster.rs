@@ -13,7 +13,7 @@ fn by_pool<R: IntoIterator<Item = (Labels, f64)>>(snapshot: &Snapshot, rows: imp
     snapshot.pools.values().flat_map(|pool| rows(pool).into_iter().map(move |row| named(pool, row))).collect()
 }
 
-const TABLES: [(&str, &str, Source); 10] = [
+const TABLES: [(&str, &str, Source); 12] = [
     ("pool_nodes", "A pool's nodes, by state", |_, snapshot| {
         by_pool(snapshot, |Pool { status, .. }| {
             let unready = status.nodes.saturating_sub(status.usable + status.leaving + status.arriving);
@@ -83,6 +83,12 @@ const TABLES: [(&str, &str, Source); 10] = [
     }),
     ("disruption_halted", "1 while no node may be destroyed", |gauges, _| {
         gauges.halt.iter().map(|code| (labels([("code", &code.to_string())]), 1.0)).collect()
+    }),
+    ("api_overloaded", "1 while planned disruption waits for the API server", |_, snapshot| {
+        vec![(Labels::new(), snapshot.overload.is_some().into())]
+    }),
+    ("near_cluster_limits", "1 near or beyond the largest cluster that Kubernetes supports", |gauges, _| {
+        vec![(Labels::new(), gauges.is_near_limits.into())]
     }),
     ("rival_running", "1 while another controller does one of Poolwright's jobs", |gauges, _| {
         gauges.rivals.iter().map(|rival| (labels([("rival", &format!("{rival:?}"))]), 1.0)).collect()

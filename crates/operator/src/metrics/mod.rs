@@ -47,9 +47,10 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub fn new() -> (Self, Router) {
+    pub fn new(api_requests: Counters) -> (Self, Router) {
         let mut all = Exposition::default();
         all.add_build_info("poolwright_build_info");
+        all.add("poolwright_api_requests", "Requests to the API server", api_requests);
         let metrics = Self {
             calls: Calls {
                 count: all.add("poolwright_provider_calls", "Calls on groups of machines", Counters::default()),

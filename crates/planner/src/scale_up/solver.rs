@@ -85,8 +85,9 @@ pub(super) fn pack(offers: &[Offer], items: &[Item], balances: bool) -> Vec<Bin>
     };
     let (mut bins, _) = search.build((0..items.len()).collect(), 0.0);
     search.work = 0;
+    let fewest = search.fewest_bins(&bins);
     for _ in 0..REPACKINGS_PER_NODE * bins.len() {
-        if search.work < WORK {
+        if search.work < WORK && bins.len() > fewest {
             search.repack(&mut bins);
         }
     }
@@ -129,6 +130,18 @@ fn copies_within(size: &Size, free: &Size) -> u32 {
 impl Search<'_> {
     fn price(&self, bin: &Bin) -> f64 {
         self.offers[bin.offer].price as f64
+    }
+
+    /// Where all offers are alike, no packing of these items has fewer nodes, and so none is cheaper. Otherwise 0.
+    fn fewest_bins(&self, bins: &[Bin]) -> usize {
+        let [family] = &self.families[..] else { return 0 };
+        let mut counts = vec![0; self.items.len()];
+        bins.iter().flat_map(|bin| &bin.items).for_each(|&(item, count)| counts[item] += count);
+        let packed = || self.items.iter().zip(&counts).filter(|(_, count)| **count > 0);
+        let smallest: Size = std::array::from_fn(|at| packed().map(|(item, _)| item.size[at]).min().unwrap_or(0));
+        let by_size =
+            counts.iter().sum::<u32>().div_ceil(copies_within(&smallest, &self.offers[family[0]].room).max(1));
+        packed().map(|(item, count)| count.div_ceil(item.most_per_node)).fold(by_size, u32::max) as usize
     }
 
     /// Packs what is left of `active`, and says whether that was all of it.

@@ -8,6 +8,7 @@ mod drains;
 mod expanders;
 mod headroom;
 mod healing;
+mod load;
 mod orders;
 mod play;
 mod pools;

@@ -100,7 +100,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let outcome = diagnosis::rightsize(&survey, &usage, origin.namespace.as_deref(), policy, super::now());
     if outcome.history < A_DAY && !outcome.recommendations.is_empty() {
-        notes.warn(format!("this rests on {} of history, which misses daily peaks; lower no memory request on it. --prometheus reads more", spelt(outcome.history)));
+        let advice = if arguments.prometheus.is_some() { "" } else { ". --prometheus reads more" };
+        notes.warn(format!(
+            "this rests on {} of history, which misses daily peaks; lower no memory request on it{advice}",
+            spelt(outcome.history)
+        ));
     }
     if !survey.sight.denied.is_empty() {
         notes.warn(format!(

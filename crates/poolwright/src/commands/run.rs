@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
-use operator::{Connection, Options};
+use operator::{Connection, Options, Rate, Target};
 
 use super::providers::ProviderFlags;
 use crate::{input::Cluster, terminal::Format};
@@ -23,6 +23,12 @@ pub struct Arguments {
     /// How long after a leader's last renewal another may take over
     #[arg(long, value_name = "DURATION", value_parser = lease_duration, default_value = "15s")]
     lease_duration: Duration,
+    /// The most requests a second to the API server. Urgent writes go ahead of statuses and events
+    #[arg(long, value_name = "RATE", value_parser = qps, default_value_t = Rate::default().qps)]
+    kube_api_qps: f64,
+    /// How many requests may go at once after a quiet time
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..), default_value_t = Rate::default().burst)]
+    kube_api_burst: u32,
     /// Log every write, not only the decisions
     #[arg(short, long)]
     verbose: bool,
@@ -40,10 +46,15 @@ fn lease_duration(text: &str) -> Result<Duration, String> {
     Some(model::parse_duration(text)?).filter(is_sane).ok_or("write from 3s to 10m".into())
 }
 
+fn qps(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|qps| (1.0..=1e6).contains(qps)).ok_or("write a number from 1 to 1000000")
+}
+
 pub fn run(arguments: &Arguments) -> Result<()> {
     super::start_logging(arguments.verbose, arguments.log_format);
     super::runtime()?.block_on(async {
-        let connection = Connection::open(&arguments.cluster.target()).await?;
+        let rate = Rate { qps: arguments.kube_api_qps, burst: arguments.kube_api_burst };
+        let connection = Connection::open(&Target { rate, ..arguments.cluster.target() }).await?;
         let options = Options {
             dry_run: arguments.dry_run,
             listen: arguments.listen,

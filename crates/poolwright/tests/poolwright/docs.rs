@@ -68,3 +68,30 @@ fn the_alerts_and_the_dashboard_use_only_metrics_that_are_described() {
         Vec::from_iter(names.iter().filter(|name| !page.contains(&format!("`{}`", name.trim_end_matches("_bucket")))));
     assert!(names.len() > 20 && missing.is_empty(), "{missing:?}");
 }
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let pages = std::fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let anchor = |line: &str| {
+        let title = line.strip_prefix('#')?.trim_start_matches(['#', ' ']).to_lowercase();
+        Some(title.replace(|c: char| !c.is_alphanumeric() && !" -".contains(c), "").replace(' ', "-"))
+    };
+    let mut broken = Vec::new();
+    for page in pages.chain([root.join("README.md")]) {
+        for link in
+            std::fs::read_to_string(&page).unwrap().split("](").skip(1).map(|rest| rest.split(')').next().unwrap())
+        {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = |text: String| text.lines().filter_map(anchor).any(|found| found == heading);
+            let is_there = if heading.is_empty() {
+                target.exists()
+            } else {
+                std::fs::read_to_string(target).is_ok_and(has_heading)
+            };
+            broken.extend((!is_there && !link.starts_with("https:")).then(|| format!("{}: {link}", page.display())));
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}

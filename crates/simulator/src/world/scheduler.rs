@@ -145,9 +145,9 @@ impl World {
             return first;
         }
         let mut hosts = scheduler.feasible(&occupant);
-        if !pod.pod.reservations.is_empty() {
-            let mut own = scheduler.hosts.clone();
-            own.retain(|&host| pod.pod.is_expected_by(&scheduler.cluster.host(host).taints) && !hosts.contains(&host));
+        let mut own = if pod.pod.reservations.is_empty() { Vec::new() } else { scheduler.hosts.clone() };
+        own.retain(|&host| pod.pod.is_expected_by(&scheduler.cluster.host(host).taints) && !hosts.contains(&host));
+        if !own.is_empty() {
             let expected = scheduler.cluster.occupant(&pod.pod.admitted_to_reserved());
             hosts.extend(own.into_iter().filter(|&host| scheduler.cluster.probe(&expected).fits(host)));
         }

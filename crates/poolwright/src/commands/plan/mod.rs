@@ -172,6 +172,7 @@ fn document(plan: &Plan, savings: &Savings, notes: &Notes, millis: f64) -> Value
         "undersized": undersized.collect::<Vec<_>>(),
         "placedPods": plan.placed_pods,
         "headroomShort": plan.headroom_short,
+        "sizeWarning": plan.size_warning,
         "hourlyCost": cost::document(plan, savings, 1),
         "monthlyCost": cost::document(plan, savings, cost::HOURS_A_MONTH),
         "gap": cost::gap(plan, savings),
@@ -269,6 +270,10 @@ fn page(plan: &Plan, savings: &Savings, nodes: usize) -> Page {
     if let Some(short) = &plan.headroom_short {
         page.heading("The headroom would be short");
         page.paragraph(2, &short.to_string());
+    }
+    if let Some(warning) = &plan.size_warning {
+        page.heading("The cluster would be very large");
+        page.paragraph(2, &warning.to_string());
     }
     cost::show(&mut page, plan, savings, nodes);
     if plan.placed_pods > 0 {

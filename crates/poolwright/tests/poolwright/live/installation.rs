@@ -204,6 +204,9 @@ async fn a_dry_run_can_write_nothing_and_a_reporter_only_its_own_nodes_status() 
     let viewer = kubeconfig_of(&cluster, "poolwright", None).await;
     let plan = run(&["plan", "-o", "json", "--kubeconfig", viewer.to_str().unwrap()], "").json();
     assert_eq!(plan["input"]["warnings"], json!([]));
+    let checkup =
+        run(&["control-plane", "--interval=100ms", "--fail-on=never", "--kubeconfig", viewer.to_str().unwrap()], "");
+    assert!(checkup.status == 0 && !checkup.stderr.contains("could not be read"), "{}", checkup.stderr);
     let _rehearsal = cluster.spawn_operator("rehearsal", &viewer, &["--dry-run"]);
     eventually("the dry run has read everything", async || cluster.log_of("rehearsal").contains("2 nodes")).await;
     let refusal = request(&client_of(&viewer).await, "PATCH", "/api/v1/nodes/p-1", &json!({})).await.unwrap_err();

@@ -11,6 +11,8 @@ mod healing;
 mod installation;
 mod kubelets;
 mod leaders;
+mod load;
+mod metered;
 mod migration;
 mod orders;
 mod providers;

@@ -1,0 +1,64 @@
+//! Kubernetes events. They are best effort, and never hold up a decision.
+
+mod digest;
+
+use engine::Notice;
+use http::Method;
+use serde_json::json;
+use tokio::sync::mpsc::{self, UnboundedSender};
+
+use self::digest::Digest;
+use crate::{api::Api, throttle::Lane};
+
+/// Beyond this many waiting to be written, events are dropped.
+const QUEUE: usize = 1000;
+const LONGEST_MESSAGE: usize = 1024;
+
+pub(crate) fn recorder(api: &Api) -> (UnboundedSender<Notice>, impl Future<Output = ()> + use<>) {
+    let api = api.in_lane(Lane::Events);
+    // The digest takes from the first without ever waiting for the API server.
+    let ((sender, mut notices), (queue, mut queued)) = (mpsc::unbounded_channel(), mpsc::channel(QUEUE));
+    let digesting = async move {
+        let (mut digest, mut periods) = (Digest::default(), tokio::time::interval(digest::PERIOD));
+        periods.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            let due = tokio::select! {
+                Some(notice) = notices.recv() => Vec::from_iter(digest.offer(notice).map(|notice| (notice, 1))),
+                _ = periods.tick() => digest.close(),
+            };
+            due.into_iter().for_each(|event| drop(queue.try_send(event)));
+        }
+    };
+    let writing = async move {
+        while let Some((notice, count)) = queued.recv().await {
+            write(&api, notice, count).await;
+        }
+    };
+    (sender, async { _ = tokio::join!(digesting, writing) })
+}
+
+async fn write(api: &Api, Notice { object, uid, reason, warning, message }: Notice, count: u32) {
+    let namespace = if object.kind.is_namespaced() { object.key.namespace.as_str() } else { "default" };
+    let now = crate::now().whole_seconds();
+    // Alerts that were written for the upstream readiness controller match on these.
+    let action = [("TaintAdded", "AddTaint"), ("TaintRemoved", "RemoveTaint"), ("TaintAdopted", "AdoptTaint")]
+        .into_iter()
+        .find_map(|(known, action)| (known == reason).then_some(action));
+    let component = if action.is_some() { "node-readiness-controller" } else { "poolwright" };
+    let event = json!({
+        "metadata": {"generateName": "poolwright-"},
+        "involvedObject": {
+            "apiVersion": object.kind.api_version(), "kind": object.kind.name(),
+            "namespace": object.key.namespace, "name": object.key.name, "uid": uid,
+        },
+        "type": if warning { "Warning" } else { "Normal" },
+        "reason": reason,
+        "message": message[..message.floor_char_boundary(LONGEST_MESSAGE)],
+        "action": action,
+        "source": {"component": component}, "reportingComponent": component,
+        "count": count, "firstTimestamp": now, "lastTimestamp": now,
+    });
+    if let Err(failure) = api.send(Method::POST, &format!("/api/v1/namespaces/{namespace}/events"), &event).await {
+        tracing::debug!("the event {reason} on {object} was lost: {failure}");
+    }
+}

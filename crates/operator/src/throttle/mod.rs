@@ -1,0 +1,191 @@
+//! Every request to the API server passes here. It waits for its turn, and its answer says how the server is doing.
+
+mod bucket;
+mod strain;
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use http::{
+    Method, Request, Response, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
+use kube::{Client, client::Body, core::Status};
+use model::Overload;
+use tokio::time::Instant;
+
+pub use self::bucket::Rate;
+use self::{bucket::Bucket, strain::Strain};
+use crate::metrics::family::{Counters, labels};
+
+/// A decision goes stale. A write that has waited this long is not sent, and the next plan may ask for it again.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
+
+/// A request's extension. Without one it is `Urgent`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Lane {
+    #[default]
+    Urgent,
+    Routine,
+    Events,
+    /// It never waits: losing the Lease costs the server a whole new list.
+    Lease,
+}
+
+struct State {
+    bucket: Bucket,
+    strain: Strain,
+}
+
+pub(crate) struct Throttle {
+    state: Mutex<State>,
+    /// One for each lane that waits. Only the request at the head of a queue asks for a token.
+    queues: [tokio::sync::Mutex<()>; 3],
+    pub requests: Counters,
+}
+
+impl Throttle {
+    pub fn new(rate: Rate) -> Arc<Self> {
+        let state = State { bucket: Bucket::new(rate, Instant::now()), strain: Strain::default() };
+        Arc::new(Self { state: Mutex::new(state), queues: Default::default(), requests: Counters::default() })
+    }
+
+    /// A client whose requests pass through this.
+    pub fn wrap(self: &Arc<Self>, client: Client) -> Client {
+        let (throttle, namespace) = (self.clone(), client.default_namespace().to_string());
+        let service = tower::service_fn(move |request| throttle.clone().send(client.clone(), request));
+        Client::new(service, namespace)
+    }
+
+    pub fn overload(&self) -> Option<Overload> {
+        self.state().strain.overload(Instant::now())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn await_turn(&self, lane: Lane) {
+        let Some(queue) = self.queues.get(lane as usize) else { return };
+        let _head = queue.lock().await;
+        loop {
+            let is_overtaken = self.queues[..lane as usize].iter().any(|ahead| ahead.try_lock().is_err());
+            let wait = {
+                let (State { bucket, strain }, now) = (&mut *self.state(), Instant::now());
+                bucket.slow_down(strain.overload(now).is_some(), now);
+                if is_overtaken { Some(bucket.interval()) } else { bucket.take(lane, now).err() }
+            };
+            match wait {
+                Some(wait) => tokio::time::sleep(wait).await,
+                None => return,
+            }
+        }
+    }
+
+    async fn send(self: Arc<Self>, client: Client, request: Request<Body>) -> Result<Response<Body>, kube::Error> {
+        let (lane, method) = (request.extensions().get().copied().unwrap_or_default(), request.method().clone());
+        let count = |result: &str| {
+            self.requests.get_or_create(&labels([("method", method.as_str()), ("result", result)])).inc()
+        };
+        if method == Method::GET {
+            self.await_turn(lane).await;
+        } else if tokio::time::timeout(LONGEST_WAIT, self.await_turn(lane)).await.is_err() {
+            count("unsent");
+            let message = "it was held back, for --kube-api-qps or because the API server asked for a pause";
+            return Err(kube::Error::Api(Status::failure(message, "TooManyRequests").with_code(429).boxed()));
+        }
+
+        // A list or a watch may take its time.
+        let is_timed = method != Method::GET || request.uri().query().is_none();
+        let is_eviction = request.uri().path().ends_with("/eviction");
+        let mut answer = pin!(client.send(request));
+        let (answer, is_slow) = match tokio::time::timeout(strain::SLOW, &mut answer).await {
+            Ok(answer) => (answer, false),
+            Err(_) => {
+                // Noted now, since the caller may give up before the answer.
+                if is_timed {
+                    self.state().strain.note(Some(Overload::Slow), Instant::now());
+                }
+                (answer.await, true)
+            }
+        };
+        count(answer.as_ref().map_or("unanswered".into(), |answer| answer.status().as_u16().to_string()).as_str());
+        answer.inspect(|answer| self.hear(answer, is_eviction, is_slow))
+    }
+
+    fn hear<B>(&self, answer: &Response<B>, is_eviction: bool, is_slow: bool) {
+        let header = |name| answer.headers().get(name).and_then(|value| value.to_str().ok());
+        // Load is shed in plain text. A budget, a webhook or a cache that is still filling refuses with a Status.
+        let has_status = header(CONTENT_TYPE).is_some_and(|content| content.contains("json"));
+        let is_shed = answer.status() == StatusCode::TOO_MANY_REQUESTS && !has_status;
+        let (State { bucket, strain }, now) = (&mut *self.state(), Instant::now());
+        if is_shed || !is_slow {
+            strain.note(is_shed.then_some(Overload::Shedding), now);
+        }
+        // A budget's advice is for that one eviction, which has its own back-off.
+        if !answer.status().is_success() && (is_shed || !is_eviction) {
+            let asked = header(RETRY_AFTER).and_then(|seconds| seconds.trim().parse().ok()).map(Duration::from_secs);
+            let pause = asked.or((answer.status() == StatusCode::TOO_MANY_REQUESTS).then_some(Duration::from_secs(1)));
+            pause.into_iter().for_each(|pause| bucket.pause_until(now + pause.min(LONGEST_RETRY_AFTER)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+
+    use super::*;
+
+    async fn millis_until_turns(throttle: &Throttle, lanes: &[Lane]) -> Vec<u128> {
+        let start = Instant::now();
+        let turn = async |lane: &Lane| {
+            throttle.await_turn(*lane).await;
+            start.elapsed().as_millis() / 50 * 50
+        };
+        join_all(lanes.iter().map(turn)).await
+    }
+
+    fn refusal(content: &str, retry_after: &str) -> Response<()> {
+        Response::builder().status(429).header(CONTENT_TYPE, content).header(RETRY_AFTER, retry_after).body(()).unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn urgent_requests_overtake_statuses_and_those_overtake_events() {
+        use Lane::*;
+        let throttle = Throttle::new(Rate { qps: 10.0, burst: 1 });
+        let waits = millis_until_turns(&throttle, &[Urgent, Events, Routine, Urgent, Urgent, Lease]).await;
+        assert_eq!(waits, [0, 400, 300, 100, 200, 0]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn retry_after_holds_all_but_the_lease_unless_a_budget_said_it() {
+        for (answer, is_eviction, wait) in [
+            (refusal("text/plain", "7"), false, 7000),
+            (refusal("text/plain", "7"), true, 7000),
+            (refusal("application/json", "2"), false, 2000),
+            (refusal("application/json", "10"), true, 0),
+            (refusal("text/plain", "Fri, 25 Dec 2026 00:00:00 GMT"), false, 1000),
+            (refusal("text/plain", "18446744073709551615"), false, 60_000),
+        ] {
+            let throttle = Throttle::new(Rate::default());
+            throttle.hear(&answer, is_eviction, false);
+            assert_eq!(millis_until_turns(&throttle, &[Lane::Urgent, Lane::Lease]).await, [wait, 0], "{answer:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_shed_load_slows_the_rate() {
+        for (content, overload, last) in [("text/plain", Some(Overload::Shedding), 1200), ("application/json", None, 0)]
+        {
+            let throttle = Throttle::new(Rate { qps: 10.0, burst: 4 });
+            (0..3).for_each(|_| throttle.hear(&refusal(content, "0"), false, false));
+            assert_eq!(throttle.overload(), overload);
+            assert_eq!(millis_until_turns(&throttle, &[Lane::Urgent; 4]).await[3], last);
+        }
+    }
+}
