@@ -927,6 +927,11 @@ spec:
                     format: int32
                     minimum: 0
                     type: integer
+                  maxNodesPerMinute:
+                    description: "How many machines may be ordered in a minute. The rest wait their turn. Default: 300."
+                    format: int32
+                    minimum: 1
+                    type: integer
                   minCpu:
                     pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                     x-kubernetes-int-or-string: true

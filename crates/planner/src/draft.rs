@@ -18,8 +18,6 @@ pub(crate) struct Report {
     /// Why, once that has lasted beyond the deadline.
     pub overdue: Option<Reason>,
     pub attention: Option<Reason>,
-    /// Why some of the machines that it needs are not ordered yet.
-    pub paced: Option<Reason>,
 }
 
 pub(crate) struct Draft {

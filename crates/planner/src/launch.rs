@@ -11,7 +11,6 @@ use crate::{
     Launch, Notice, Pace, Step,
     draft::Draft,
     fleet::{Fleet, PoolView, Standing},
-    pacing,
     scale_down::{timed_out_before, was_ordered_by},
     scale_up::{Growth, Order},
     world::World,
@@ -33,14 +32,8 @@ pub(crate) fn advance(fleet: &Fleet<'_>, world: &World<'_>, growth: &Growth<'_>,
         let ready = fleet.pace == Pace::Preview || (may_order(pool) && draft.plan.actions.len() == actions);
         wanted.push(if ready { order.nodes } else { 0 });
     }
-    for (at, allowed) in pacing::allowed(fleet, &wanted, draft).into_iter().enumerate() {
-        let pool = &fleet.pools[at];
-        if allowed > 0 {
-            order(pool, &growth.orders[at].first(allowed), draft);
-        }
-        if allowed < wanted[at] {
-            draft.report(pool.name()).paced = Some(pacing::reason(fleet, wanted[at] - allowed));
-        }
+    for (at, allowed) in fleet.pacing.share(&wanted).into_iter().enumerate().filter(|(_, allowed)| *allowed > 0) {
+        order(&fleet.pools[at], &growth.orders[at].first(allowed), draft);
     }
     let open = fleet
         .snapshot

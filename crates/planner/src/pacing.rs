@@ -2,48 +2,60 @@
 
 use std::time::Duration;
 
-use model::{Code, Filling, Phase, Reason, counted};
+use model::{Code, Filling, Operation, Phase, Reason, Settings, Snapshot, counted};
 
-use crate::{Pace, draft::Draft, fleet::Fleet, scale_up::Order};
+use crate::{Pace, draft::Draft, scale_up::Order};
 
 const PERIOD: Duration = Duration::from_mins(1);
 const OVERLOAD_DIVISOR: u32 = 4;
 
-fn pace(fleet: &Fleet<'_>) -> u32 {
-    let most = fleet.settings.limits.max_nodes_per_minute;
-    if fleet.snapshot.overload.is_some() { most.div_ceil(OVERLOAD_DIVISOR) } else { most }
+pub(crate) struct Pacing {
+    /// How many machines may be ordered now.
+    left: u32,
+    /// Why that is none.
+    pub pause: Option<Reason>,
 }
 
-/// How many of each pool's wanted machines may be ordered now. The pools share alike, which keeps zones in step.
-pub(crate) fn allowed(fleet: &Fleet<'_>, wanted: &[u32], draft: &mut Draft) -> Vec<u32> {
-    let total: u64 = wanted.iter().copied().map(u64::from).sum();
-    if fleet.pace == Pace::Preview || total == 0 {
-        return wanted.into();
+impl Pacing {
+    pub fn of(snapshot: &Snapshot, settings: &Settings, pace: Pace, draft: &mut Draft) -> Self {
+        let most = match settings.limits.max_nodes_per_minute {
+            _ if pace == Pace::Preview => return Self { left: u32::MAX, pause: None },
+            most if snapshot.overload.is_some() => most.div_ceil(OVERLOAD_DIVISOR),
+            most => most,
+        };
+        // An order that has failed must not keep its pods from the next pool.
+        let counts = |launch: &&Operation| {
+            launch.is_launch()
+                && !matches!(launch.status.phase, Phase::Failed | Phase::Cancelled)
+                && draft.now < launch.spec.started + PERIOD
+        };
+        let recent = Vec::from_iter(snapshot.operations.values().filter(counts));
+        let left = recent.iter().fold(most, |left, launch| left.saturating_sub(launch.count()));
+        let pause = (left == 0).then(|| {
+            recent.iter().for_each(|launch| _ = draft.reached(launch.spec.started + PERIOD));
+            let why = snapshot.overload.map_or("by limits.maxNodesPerMinute".into(), |overload| {
+                format!("while {}", overload.reason().message)
+            });
+            Reason::new(
+                Code::ScaleUpPaced,
+                format!("the cluster grows by at most {} a minute, {why}", counted(most as usize, "node")),
+            )
+        });
+        Self { left, pause }
     }
-    // An order that has failed must not keep its pods from the next pool.
-    let launches = fleet.pools.iter().flat_map(|pool| &pool.launches);
-    let recent = launches.filter(|launch| {
-        !matches!(launch.status.phase, Phase::Failed | Phase::Cancelled) && !draft.reached(launch.spec.started + PERIOD)
-    });
-    let room = u64::from(pace(fleet)).saturating_sub(recent.map(|launch| u64::from(launch.count())).sum()).min(total);
-    // Rounded on the running sum, so that the shares add up.
-    let (mut asked, mut given) = (0, 0);
-    let share = |&wanted: &u32| {
-        asked += u64::from(wanted);
-        let due = (asked * room).div_ceil(total);
-        (due - std::mem::replace(&mut given, due)) as u32
-    };
-    wanted.iter().map(share).collect()
-}
 
-pub(crate) fn reason(fleet: &Fleet<'_>, waiting: u32) -> Reason {
-    let why = fleet
-        .snapshot
-        .overload
-        .map_or("by limits.maxNodesPerMinute".into(), |overload| format!("while {}", overload.reason().message));
-    let message =
-        format!("{} yet to be ordered, at {} a minute {why}", counted(waiting as usize, "machine"), pace(fleet));
-    Reason::new(Code::ScaleUpPaced, message)
+    /// How many of each pool's wanted machines may be ordered now. The pools share alike, which keeps zones in step.
+    pub fn share(&self, wanted: &[u32]) -> Vec<u32> {
+        let total: u64 = wanted.iter().copied().map(u64::from).sum();
+        let (room, mut asked, mut given) = (total.min(self.left.into()), 0, 0);
+        // Rounded on the running sum, so that the shares add up.
+        let share = |&wanted: &u32| {
+            asked += u64::from(wanted);
+            let due = (u128::from(asked) * u128::from(room)).div_ceil(total.max(1).into());
+            (due - std::mem::replace(&mut given, due)) as u32
+        };
+        wanted.iter().map(share).collect()
+    }
 }
 
 impl<'a> Order<'a> {

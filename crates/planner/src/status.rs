@@ -87,7 +87,7 @@ fn pool_status(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) -> Opt
     let growth =
         pool.hands_off.clone().or(pool.outage.clone()).or(pool.failures.backoff.clone()).or_else(|| no_room(pool));
     let report = draft.reports.remove(pool.name()).unwrap_or_default();
-    let growth = growth.or(report.paced);
+    let growth = growth.or(fleet.pacing.pause.clone());
     let unconfirmed = pool.unconfirmed_size().filter(|_| pool.hands_off.is_none());
     draft.plan.notices.extend(unconfirmed.iter().map(|why| pool.notice("SizeUnconfirmed", why).warning()));
     let halted = pool.roll_stop().filter(|stop| stop.code == Code::RollHalted);

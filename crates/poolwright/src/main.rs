@@ -8,6 +8,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+// A plan makes and frees several small objects for each node.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Keeps a Kubernetes cluster's node pools the right size, healthy and up to date, and shows beforehand what it will do
 #[derive(Parser)]
 #[command(

@@ -8,6 +8,10 @@ use objects::{Inventory, Notes};
 use poolwright_simulator::{Options, simulate};
 use serde_json::{Value, json};
 
+// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const REPLICAS: usize = 50;
 
 /// Thirty of its pods fill a node. Every workload has an HPA and a PDB, and a third have a zone spread or anti-affinity.

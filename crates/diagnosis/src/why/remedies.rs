@@ -34,7 +34,7 @@ fn with_filter(shape: &PodShape, change: impl FnOnce(&mut NodeFilter)) -> PodSha
     PodShape { filter: Interned::new(filter), ..shape.clone() }
 }
 
-fn tolerate(case: &Case<'_>, app: Option<&App<'_>>, shape: &PodShape, taint: &Taint, place: &str) -> Idea {
+fn tolerate(case: &crate::case::Case<'_>, app: Option<&App<'_>>, shape: &PodShape, taint: &Taint, place: &str) -> Idea {
     let toleration = json!({"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect});
     let command = app.and_then(|app| app.add_toleration(case.facts(&app.id), toleration));
     let own = Toleration {

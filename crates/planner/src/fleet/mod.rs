@@ -15,7 +15,7 @@ pub(crate) use pools::{PoolView, deletes_nodes};
 use rustc_hash::FxHashMap;
 pub(crate) use template::offer;
 
-use crate::{Pace, draft::Draft, history::RemovalHistory, readiness, rivals::Rivals};
+use crate::{Pace, draft::Draft, history::RemovalHistory, pacing::Pacing, readiness, rivals::Rivals};
 
 /// More than this many nodes, and a third of a zone or of the cluster, failing together have a shared cause.
 const MASS_FAILURE_NODES: usize = 3;
@@ -32,6 +32,7 @@ pub(crate) struct Fleet<'a> {
     pub member_index: FxHashMap<&'a Symbol, usize>,
     pub rivals: Rivals<'a>,
     pub history: RemovalHistory<'a>,
+    pub pacing: Pacing,
     /// Why nothing may be destroyed.
     pub halt: Option<Reason>,
     totals: std::cell::OnceCell<Totals>,
@@ -103,6 +104,7 @@ impl<'a> Fleet<'a> {
             members,
             member_index,
             rivals: Rivals::of(snapshot, draft),
+            pacing: Pacing::of(snapshot, settings, pace, draft),
             history,
             halt,
             totals: Default::default(),

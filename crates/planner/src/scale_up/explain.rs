@@ -29,7 +29,11 @@ pub(super) fn unplaced(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>, draft: &m
     }
     for (at, pool) in fleet.pools.iter().enumerate() {
         let (size, least) = (packer.room.size(at), pool.bounds().0);
-        if let Some(why) = packer.room.why_not(at).filter(|_| size < least && pool.hands_off.is_none()) {
+        if let Some(why) = packer
+            .room
+            .why_not(at)
+            .filter(|why| size < least && pool.hands_off.is_none() && why.code != Code::ScaleUpPaced)
+        {
             let message = format!("it has {size} of {}: {}", model::counted(least as usize, "node"), why.message);
             draft.plan.undersized.push((pool.name().clone(), Reason::new(why.code, message)));
         }

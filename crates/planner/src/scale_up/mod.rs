@@ -66,6 +66,7 @@ pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, spare: &'a [Spa
     let running = if demand.expendable.is_empty() { Vec::new() } else { world.expendables().collect() };
     let mut packer = Packer::new(fleet, &mut world.cluster, demand.batches, usable);
 
+    fleet.pacing.pause.iter().for_each(|why| packer.room.pause(why));
     let slots = slots::survey(fleet);
     let slot_hosts = follow_earlier_orders(fleet, &mut packer, &slots);
     let needed_again = reclaim_draining_nodes(fleet, &mut packer);
@@ -99,7 +100,7 @@ pub(crate) fn plan<'a>(fleet: &Fleet<'a>, world: &mut World<'a>, spare: &'a [Spa
     explain::unplaced(fleet, &mut packer, draft);
     draft.plan.placed_pods = packer.batches.iter().map(|batch| batch.placed).sum();
     packer.try_expendable(demand.expendable, &running, draft);
-    if !spare.is_empty() {
+    if !spare.is_empty() && fleet.pacing.pause.is_none() {
         buy_headroom(fleet, &mut packer, spare, draft);
         for (order, &nodes) in orders.iter_mut().zip(&packer.room.added) {
             (order.is_for_headroom, order.nodes) = (order.nodes == 0, nodes);

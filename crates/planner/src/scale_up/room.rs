@@ -11,6 +11,7 @@ pub(crate) struct Room<'f, 'a> {
     pub added: Vec<u32>,
     /// By pool: why it may not grow at all.
     vetoes: Vec<Option<Reason>>,
+    pause: Option<Reason>,
     /// By pool: the machines in its placement group, those of other pools included.
     grouped: Vec<u32>,
 }
@@ -40,6 +41,7 @@ impl<'f, 'a> Room<'f, 'a> {
             totals: fleet.totals(),
             added: vec![0; fleet.pools.len()],
             vetoes: vetoes.collect(),
+            pause: None,
             grouped: grouped.collect(),
         }
     }
@@ -49,6 +51,11 @@ impl<'f, 'a> Room<'f, 'a> {
         let mut room = Self::new(fleet);
         added.iter().enumerate().for_each(|(pool, count)| room.add(pool, *count as i32));
         room
+    }
+
+    /// No pool grows for now, so that no packing is worked out that could not be ordered.
+    pub fn pause(&mut self, why: &Reason) {
+        self.pause = Some(why.clone());
     }
 
     pub fn size(&self, pool: usize) -> u32 {
@@ -101,6 +108,7 @@ impl<'f, 'a> Room<'f, 'a> {
 
     pub fn can_add(&self, pool: usize) -> bool {
         self.vetoes[pool].is_none()
+            && self.pause.is_none()
             && self.size(pool) < self.fleet.pools[pool].bounds().1
             && !self.is_at_provider_limit(pool)
             && self.broken_limit(pool).is_none()
@@ -122,7 +130,7 @@ impl<'f, 'a> Room<'f, 'a> {
                 Sizing::Autoscaled { .. } => Reason::new(Code::PoolAtMaximum, format!("at its maxSize of {max}")),
             })
         };
-        self.veto(at).or_else(full).or_else(|| self.limit(at))
+        self.veto(at).or_else(full).or_else(|| self.limit(at)).or_else(|| self.pause.clone())
     }
 
     /// The limit, other than the pool's own size, that one more machine would break.

@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, time::Duration};
 
-use model::{LoadCurve, PodPhase, PodTemplate, Symbol, Time};
+use model::{LoadCurve, PodPhase, PodTemplate, Quantity, Symbol, Time};
 
 use super::{World, app::AppId};
 use crate::controllers::METRICS_PERIOD;
@@ -54,6 +54,8 @@ impl Load {
 /// Pods with the same requests, by what the metrics say of them.
 pub(crate) struct Cohort {
     pub template: Rc<PodTemplate>,
+    /// The template's request and limit, which nearly every HPA reads at every turn.
+    pub cpu: (Option<Quantity>, Option<Quantity>),
     pub pending: u32,
     /// Running, but too new to have a metric, or on a node that is down.
     pub missing: u32,
@@ -83,12 +85,13 @@ impl World {
             return;
         }
         let mut census = Census { cohorts: Vec::new(), ready: 0, serving: 0, cores: None, until: Time::NEVER };
-        let mut serving: Vec<u32> = Vec::new();
+        let (cpu, mut serving) = (&self.controllers.cpu, Vec::<u32>::new());
         for pod in self.pods_under(id).filter(|pod| pod.is_active()) {
             let at = census.cohorts.iter().position(|known| Rc::ptr_eq(&known.template, &pod.template)).unwrap_or_else(
                 || {
                     census.cohorts.push(Cohort {
                         template: pod.template.clone(),
+                        cpu: (pod.template.request(cpu, None).ok(), pod.template.limit(cpu)),
                         pending: 0,
                         missing: 0,
                         idle: 0,
@@ -110,10 +113,11 @@ impl World {
             census.ready += u32::from(pod.pod.ready);
             serving[at] += u32::from(pod.pod.ready && is_tended);
         }
-        let cpu = &self.controllers.cpu;
-        let cores = census.cohorts.iter().zip(&serving).map(|(Cohort { template, .. }, pods)| {
-            Some(template.limit(cpu).or(template.request(cpu, None).ok())?.as_f64() * f64::from(*pods))
-        });
+
+        let cores =
+            census.cohorts.iter().zip(&serving).map(|(Cohort { cpu: (request, limit), .. }, pods)| {
+                Some(limit.or(*request)?.as_f64() * f64::from(*pods))
+            });
         (census.cores, census.serving) = (cores.sum(), serving.iter().sum());
         self.apps[id].census = Some(census);
     }

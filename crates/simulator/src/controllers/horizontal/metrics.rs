@@ -71,12 +71,16 @@ fn of_pods(
 ) -> Result<Option<(u32, f64)>, String> {
     let (share, [mut measured, mut unready, mut missing]) =
         ((load * 1000.0 / f64::from(census.serving.max(1))).round(), [Sum::default(); 3]);
-    for Cohort { template, pending, missing: unmeasured, idle, measured: ready } in &census.cohorts {
+    for Cohort { template, cpu, pending, missing: unmeasured, idle, measured: ready } in &census.cohorts {
         let container = if let MetricSource::Resource(container) = &metric.source { container.as_ref() } else { None };
+        let is_cpu = metric.name == "cpu";
         let (request, assumed) = match metric.target {
             MetricTarget::Utilization(percent) => {
                 let lacking = |name| format!("the container {name} has no {} request", metric.name);
-                let request = template.request(&metric.name, container).map_err(lacking)?.millis() as f64;
+                let known = cpu.0.filter(|_| is_cpu && container.is_none());
+                let request =
+                    known.map_or_else(|| template.request(&metric.name, container), Ok).map_err(lacking)?.millis()
+                        as f64;
                 (request, (request * f64::from(percent.max(100)) / 100.0).floor())
             }
             MetricTarget::Average(amount) | MetricTarget::Value(amount) => (0.0, amount.millis() as f64),
@@ -84,10 +88,11 @@ fn of_pods(
         if let Some(name) = container.filter(|name| template.containers.iter().all(|own| own.name != **name)) {
             return Err(format!("its pods have no container {name}"));
         }
-        let limit = template.limit(&metric.name).map_or(f64::INFINITY, |limit| limit.millis() as f64);
+        let limit = if is_cpu { cpu.1 } else { template.limit(&metric.name) }
+            .map_or(f64::INFINITY, |limit| limit.millis() as f64);
         measured.add(*ready, share.min(limit), request);
         // Only for CPU is a running pod passed over for not being Ready.
-        if metric.name == "cpu" { &mut unready } else { &mut measured }.add(*idle, 0.0, request);
+        if is_cpu { &mut unready } else { &mut measured }.add(*idle, 0.0, request);
         unready.add(*pending, 0.0, request);
         missing.add(*unmeasured, assumed, request);
     }
