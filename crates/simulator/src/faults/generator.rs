@@ -111,7 +111,7 @@ pub(super) fn cluster(seed: u64) -> (Description, Scenario) {
     };
     let settings = json!({
         "expander": pick(rng, &["cheapest", "cheapest", "least-waste", "priority"]), "consolidation": rng.bool(),
-        "disruptionBudget": pick(rng, &[json!(1), json!(2), json!("30%")]), "limits": {"maxNodes": rng.u32(6..20)},
+        "disruptionBudget": pick(rng, &[json!(1), json!(2), json!("30%")]), "limits": {"maxNodes": rng.u32(6..20), "maxNodesPerMinute": pick(rng, &[1, 3, 300, 300])},
         "scaleDownUnneededTime": "3m", "scaleDownDelayAfterAdd": "2m", "maxNodeProvisionTime": "6m", "scaleUpBackoff": "2m",
         "headroom": headroom,
     });

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use engine::{ApiError, ApiFault, Engine, GroupCall, Input, Output, Reply, Step};
 use fastrand::Rng;
-use model::{Kind, ProviderError, ProviderFault, Snapshot, Time};
+use model::{Kind, Overload, ProviderError, ProviderFault, Snapshot, Time};
 
 use super::{
     checker::{Checker, Rule, Violation},
@@ -40,8 +40,7 @@ pub(super) struct Link {
     minute: (Time, u32),
     /// By kind. A watch keeps its own order, and none against another or against replies.
     watched_until: BTreeMap<Kind, Time>,
-    tampering: Tampering,
-    logs: bool,
+    overloaded_until: Time, tampering: Tampering, logs: bool,
 }
 
 impl Link {
@@ -58,7 +57,7 @@ impl Link {
             sent,
             minute: (now, 0),
             watched_until,
-            tampering: Tampering::new(bug),
+            overloaded_until: now, tampering: Tampering::new(bug),
             logs,
         }
     }
@@ -146,7 +145,10 @@ impl Link {
                 Message::Request(request, life) => self.deliver(request, life, world, checker)?,
             }
         }
-        for output in self.engine.as_mut().map_or(Vec::new(), |engine| engine.poll(now)) {
+        if self.happens(5) { self.overloaded_until = now + Duration::from_secs(self.rng.u64(30..300)); }
+let overload = (now < self.overloaded_until).then_some(Overload::Shedding);
+self.engine.iter_mut().for_each(|engine| engine.handle(Input::Overloaded(overload), now));
+for output in self.engine.as_mut().map_or(Vec::new(), |engine| engine.poll(now)) {
             match self.tampering.outgoing(output) {
                 Output::Notice(notice) => checker.hear(&notice),
                 Output::Did(action) => self.log(now, || format!("    did {}", action.reason)),
