@@ -7,6 +7,7 @@ use model::{
     Snapshot, Symbol, well_known,
 };
 use rustc_hash::FxHashMap;
+use scheduling::{Cluster, HostId};
 
 use crate::{draft::Draft, fleet::Fleet};
 
@@ -34,6 +35,19 @@ impl Spare {
         // As a new pod would, it tries again a pool that failed before, once its backoff is over.
         let created = draft.now;
         Self { pod: Pod { key: Key::new(&NAMESPACE.into(), &name.into()), shape, created, ..Pod::default() }, count }
+    }
+
+    /// The order in which they take room on usable nodes. Scale-up and scale-down must agree on it, or one would buy back
+    /// what the other removes. It ignores timers, which two nodes could otherwise pass back and forth.
+    pub fn in_order<'s>(
+        spare: &'s [Spare],
+        mut hosts: Vec<HostId>,
+        cluster: &Cluster<'_>,
+    ) -> (Vec<&'s Spare>, Vec<HostId>) {
+        let mut spare = Vec::from_iter(spare);
+        spare.sort_by_key(|spare| Reverse((spare.pod.shape.requests.cpu, spare.pod.shape.requests.memory)));
+        hosts.sort_by_key(|&host| (cluster.free(host).cpu, host));
+        (spare, hosts)
     }
 
     pub fn is(pod: &Pod) -> bool {

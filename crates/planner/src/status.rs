@@ -84,10 +84,12 @@ fn pool_status(fleet: &Fleet<'_>, pool: &PoolView<'_>, draft: &mut Draft) -> Opt
     let observed = pool.hands_off.as_ref().filter(|reason| reason.code == Code::PoolObserveOnly);
     let broken = pool.hands_off.as_ref().filter(|_| observed.is_none()).or(pool.outage.as_ref());
     let working = observed.cloned().unwrap_or_else(|| healthy(size_policy(pool)));
-    let growth =
-        pool.hands_off.clone().or(pool.outage.clone()).or(pool.failures.backoff.clone()).or_else(|| { let paced = fleet.pacing.pause.clone(); if pool.target < pool.bounds().0 { paced.or_else(|| no_room(pool)) } else { no_room(pool).or(paced) } });
+    let growth = pool.hands_off.clone().or(pool.outage.clone()).or(pool.failures.backoff.clone()).or_else(|| {
+        let paced = fleet.pacing.pause.clone();
+        if pool.target < pool.bounds().0 { paced.or_else(|| no_room(pool)) } else { no_room(pool).or(paced) }
+    });
     let report = draft.reports.remove(pool.name()).unwrap_or_default();
-    
+
     let unconfirmed = pool.unconfirmed_size().filter(|_| pool.hands_off.is_none());
     draft.plan.notices.extend(unconfirmed.iter().map(|why| pool.notice("SizeUnconfirmed", why).warning()));
     let halted = pool.roll_stop().filter(|stop| stop.code == Code::RollHalted);

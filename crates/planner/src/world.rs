@@ -158,13 +158,11 @@ impl<'a> World<'a> {
 
     /// Has the spare pods take the room that is left, and a little more than is bought for, so that nothing flaps.
     pub fn keep_spare(&mut self, fleet: &Fleet<'a>, spare: &'a [Spare]) {
-        let mut usable = if spare.is_empty() { Vec::new() } else { self.usable(fleet) };
-        // Were they to avoid the node with the timer, two nodes could pass that back and forth.
-        usable.sort_by_key(|&host| (self.cluster.free(host).cpu, host));
-        let mut spare = Vec::from_iter(spare);
-        spare.sort_by_key(|spare| std::cmp::Reverse((spare.pod.shape.requests.cpu, spare.pod.shape.requests.memory)));
-        for Spare { pod, count } in spare {
-            let (occupant, mut left) = (self.cluster.occupant(pod), count + count / 10);
+        let usable = if spare.is_empty() { Vec::new() } else { self.usable(fleet) };
+        let (spare, usable) = Spare::in_order(spare, usable, &self.cluster);
+        let margins = spare.iter().map(|spare| (&spare.pod, spare.count / 10));
+        for (pod, mut left) in spare.iter().map(|spare| (&spare.pod, spare.count)).chain(margins) {
+            let occupant = self.cluster.occupant(pod);
             for &host in &usable {
                 while left > 0 && self.cluster.probe(&occupant).fits(host) {
                     self.cluster.place(&occupant, host);

@@ -13,6 +13,7 @@ use crate::{
     motive::{Motive, Terms},
 };
 
+#[derive(Clone)]
 pub(super) struct Candidate<'a> {
     pub host: HostId,
     pub pool: usize,
@@ -147,7 +148,13 @@ fn utilisation(fleet: &Fleet<'_>, member: &Member<'_>, now: model::Time) -> (&'s
 
 /// Broken nodes first, then those whose timer runs, then empty ones. Within each, from the zone with the most nodes.
 /// One that must wait for a pod to finish comes last, so that it holds up no other.
-pub(super) fn in_order<'a>(fleet: &Fleet<'a>, mut candidates: Vec<Candidate<'a>>) -> Vec<Candidate<'a>> {
+/// `untimed` is taken to have no timer.
+pub(super) fn in_order<'c, 'a>(
+    fleet: &Fleet<'a>,
+    candidates: &'c [Candidate<'a>],
+    untimed: Option<HostId>,
+) -> Vec<&'c Candidate<'a>> {
+    let mut candidates = Vec::from_iter(candidates);
     let tier = |candidate: &Candidate<'_>| {
         let member = &fleet.members[candidate.host];
         let waits = candidate.pods.iter().any(|pod| pod.safe_to_evict == Some(model::SafeToEvict::OnCompletion));
@@ -157,13 +164,13 @@ pub(super) fn in_order<'a>(fleet: &Fleet<'a>, mut candidates: Vec<Candidate<'a>>
             waits,
             member.standing == Standing::Usable,
             is_kept,
-            member.node.unneeded_since().is_none(),
+            member.node.unneeded_since().is_none() || untimed == Some(candidate.host),
             !candidate.pods.is_empty(),
         )
     };
     candidates.sort_by(|a, b| tier(a).cmp(&tier(b)).then(a.utilisation.total_cmp(&b.utilisation)));
     let count = candidates.len();
-    let mut zones: BTreeMap<Option<&Symbol>, (usize, VecDeque<Candidate<'a>>)> = BTreeMap::new();
+    let mut zones: BTreeMap<Option<&Symbol>, (usize, VecDeque<&Candidate<'a>>)> = BTreeMap::new();
     for member in fleet.members.iter().filter(|member| member.pool.is_some() && member.standing != Standing::Leaving) {
         zones.entry(member.node.zone()).or_default().0 += 1;
     }
@@ -171,7 +178,7 @@ pub(super) fn in_order<'a>(fleet: &Fleet<'a>, mut candidates: Vec<Candidate<'a>>
         zones.entry(fleet.members[candidate.host].node.zone()).or_default().1.push_back(candidate);
     }
     let next = || {
-        let rank = |(nodes, queue): &(usize, VecDeque<Candidate<'_>>)| {
+        let rank = |(nodes, queue): &(usize, VecDeque<&Candidate<'_>>)| {
             queue.front().map(|first| (tier(first), std::cmp::Reverse(*nodes), first.utilisation.to_bits()))
         };
         let (nodes, queue) = zones.values_mut().filter(|zone| !zone.1.is_empty()).min_by_key(|zone| rank(zone))?;

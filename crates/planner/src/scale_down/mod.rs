@@ -64,28 +64,28 @@ pub(crate) fn plan<'a>(
             Err(reason) => keep(draft, host, reason, false),
         }
     }
-    let candidates = candidates::in_order(fleet, candidates);
+    let order = candidates::in_order(fleet, &candidates, None);
 
     // Pods move to the nodes least likely to go.
     let mut may_go = vec![false; fleet.members.len()];
     candidates.iter().for_each(|candidate| may_go[candidate.host] = true);
-    let others = disruptor
-        .world
-        .usable(fleet)
-        .into_iter()
-        .filter(|&host| !may_go[host] && fleet.members[host].operation.is_none());
-    let last_to_go = candidates
-        .iter()
-        .rev()
-        .map(|candidate| candidate.host)
-        .filter(|&host| fleet.members[host].standing == Standing::Usable);
-    let destinations: Vec<HostId> = others.chain(last_to_go).collect();
+    let mut others = disruptor.world.usable(fleet);
+    others.retain(|&host| !may_go[host] && fleet.members[host].operation.is_none());
+    let destinations_for = |order: &[&Candidate<'_>]| {
+        let last_to_go = order
+            .iter()
+            .rev()
+            .map(|candidate| candidate.host)
+            .filter(|&host| fleet.members[host].standing == Standing::Usable);
+        Vec::from_iter(others.iter().copied().chain(last_to_go))
+    };
+    let destinations = destinations_for(&order);
     disruptor.world.forget_hints();
 
     let (mut floors, mut started, mut stranded) = (Floors::new(fleet, draft), Vec::new(), Vec::new());
-    for candidate in candidates {
+    for candidate in order {
         let (host, member, world) = (candidate.host, &fleet.members[candidate.host], &mut disruptor.world);
-        let proof = floors.cause(fleet, &candidate).and_then(|cause| {
+        let proof = floors.cause(fleet, candidate).and_then(|cause| {
             if world.promised[host] {
                 return Err(Reason::new(Code::NeededForPods, "pods that are pending or moving will need it"));
             }
@@ -94,7 +94,16 @@ pub(crate) fn plan<'a>(
             let moves = |pod: &model::Pod| {
                 blockers::needs_new_place(fleet, pod, now) && (is_for_cost(cause.code) || !Spare::is(pod))
             };
-            let moved = world.relocate(host, moves, &destinations, is_for_cost(cause.code));
+            let mut moved = world.relocate(host, moves, &destinations, is_for_cost(cause.code));
+            // Its timer changes the order, and must not undo the proof that gave it the timer.
+            if moved.is_err() && member.node.unneeded_since().is_some() {
+                let as_before = destinations_for(&candidates::in_order(fleet, &candidates, Some(host)));
+                if as_before != destinations {
+                    world.forget_hints();
+                    moved = world.relocate(host, moves, &as_before, is_for_cost(cause.code));
+                    world.forget_hints();
+                }
+            }
             moved.map(|_| cause).map_err(|stuck| stuck.reason())
         });
         let cause = match proof {
@@ -104,7 +113,7 @@ pub(crate) fn plan<'a>(
                     && candidate.saving.is_ok()
                     && matches!(reason.code, Code::NoPlaceToMovePods | Code::ZoneSpread) =>
             {
-                stranded.push(Stranded { candidate, reason, is_unneeded: false });
+                stranded.push(Stranded { candidate: candidate.clone(), reason, is_unneeded: false });
                 continue;
             }
             Err(reason) => {
@@ -115,7 +124,7 @@ pub(crate) fn plan<'a>(
 
         floors.remove(member, candidate.pool);
         let (code, intent) = (cause.code, Intent::new(host, candidate.pool, OperationType::Remove, cause));
-        match delay(fleet, &candidate, code, draft).or_else(|| disruptor.delay(&intent, draft)) {
+        match delay(fleet, candidate, code, draft).or_else(|| disruptor.delay(&intent, draft)) {
             // A timer puts a node first in line. Were it lost there, two nodes would pass it back and forth.
             Some(reason) => keep(draft, host, reason, is_for_cost(code) || member.node.unneeded_since().is_some()),
             None => {

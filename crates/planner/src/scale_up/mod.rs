@@ -14,6 +14,7 @@ mod solver;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use model::{Code, Expander, Filling, Money, Phase, Pod, Reason, Resources, Symbol};
+use rustc_hash::FxHashMap;
 use scheduling::HostId;
 
 use self::{
@@ -187,7 +188,18 @@ fn buy_greedily(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>, start: usize) {
 fn buy_headroom<'a>(fleet: &Fleet<'a>, packer: &mut Packer<'_, 'a>, spare: &'a [Spare], draft: &mut Draft) {
     let batches = spare.iter().map(|spare| Batch::new(&spare.pod, spare.count, packer.cluster)).collect();
     packer.go_on_with(batches);
-    buy_greedily(fleet, packer, 0);
+    let batch_of = FxHashMap::from_iter(
+        packer.batches.iter().enumerate().map(|(at, batch)| (std::ptr::from_ref(batch.pods[0]), at)),
+    );
+    let (in_order, hosts) = Spare::in_order(spare, packer.usable.clone(), packer.cluster);
+    for at in in_order.into_iter().map(|spare| batch_of[&std::ptr::from_ref(&spare.pod)]) {
+        for &host in &hosts {
+            while packer.batches[at].left() > 0 && packer.cluster.probe(&packer.batches[at].occupant).fits(host) {
+                packer.place(at, host);
+            }
+        }
+    }
+    buy_greedily(fleet, packer, packer.mark());
     // The stand-in for a pod that no pool of a zone can host says nothing.
     let is_short = |batch: &Batch<'_>| {
         batch.left() > 0 && (batch.hostable.contains(&true) || !Spare::is_for_a_zone(batch.pods[0]))

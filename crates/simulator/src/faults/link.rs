@@ -40,7 +40,9 @@ pub(super) struct Link {
     minute: (Time, u32),
     /// By kind. A watch keeps its own order, and none against another or against replies.
     watched_until: BTreeMap<Kind, Time>,
-    overloaded_until: Time, tampering: Tampering, logs: bool,
+    overloaded_until: Time,
+    tampering: Tampering,
+    logs: bool,
 }
 
 impl Link {
@@ -57,7 +59,8 @@ impl Link {
             sent,
             minute: (now, 0),
             watched_until,
-            overloaded_until: now, tampering: Tampering::new(bug),
+            overloaded_until: now,
+            tampering: Tampering::new(bug),
             logs,
         }
     }
@@ -145,10 +148,12 @@ impl Link {
                 Message::Request(request, life) => self.deliver(request, life, world, checker)?,
             }
         }
-        if self.happens(5) { self.overloaded_until = now + Duration::from_secs(self.rng.u64(30..300)); }
-let overload = (now < self.overloaded_until).then_some(Overload::Shedding);
-self.engine.iter_mut().for_each(|engine| engine.handle(Input::Overloaded(overload), now));
-for output in self.engine.as_mut().map_or(Vec::new(), |engine| engine.poll(now)) {
+        if self.happens(5) {
+            self.overloaded_until = now + Duration::from_secs(self.rng.u64(30..300));
+        }
+        let overload = (now < self.overloaded_until).then_some(Overload::Shedding);
+        self.engine.iter_mut().for_each(|engine| engine.handle(Input::Overloaded(overload), now));
+        for output in self.engine.as_mut().map_or(Vec::new(), |engine| engine.poll(now)) {
             match self.tampering.outgoing(output) {
                 Output::Notice(notice) => checker.hear(&notice),
                 Output::Did(action) => self.log(now, || format!("    did {}", action.reason)),

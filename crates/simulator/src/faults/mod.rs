@@ -87,6 +87,14 @@ fn trial(seed: u64, bug: Option<Bug>) -> Result<Checker, Violation> {
     Ok(trial.checker)
 }
 
+/// With headroom, one flipped a node's timer for ever, and one bought back the node that it had just removed.
+#[test]
+fn the_seeds_that_never_settled_do() {
+    for seed in [2377, 4807] {
+        assert!(trial(seed, None).is_ok(), "{seed}");
+    }
+}
+
 #[test]
 fn no_fault_makes_the_operator_unsafe() {
     let seeds = std::env::var("FAULT_SEEDS").unwrap_or("1-200".into());
