@@ -94,11 +94,24 @@ fn load<'n>(snapshot: &Snapshot, nodes: impl Iterator<Item = (&'n Node, &'n Node
 fn notes(pool: &model::Pool) -> Vec<String> {
     let needs_look = |own: &&model::Condition| match own.r#type.as_str() {
         "Ready" => own.status != "True",
-        "CanGrow" => own.reason == "PoolBackedOff",
+        "CanGrow" => ["PoolBackedOff", "ScaleUpPaced"].contains(&own.reason.as_str()),
         _ => own.status == "True",
     };
     let conditions = pool.status.conditions.iter().filter(needs_look).map(|own| own.message.clone());
-    pool.spec.as_ref().err().map_or_else(|| conditions.collect(), |problem| vec![format!("it is frozen: {problem}")])
+    match &pool.spec {
+        Ok(spec) => (spec.mode != model::Mode::Manage)
+            .then(|| format!("its mode is {:?}", spec.mode))
+            .into_iter()
+            .chain(conditions)
+            .collect(),
+        Err(problem) => vec![format!("it is frozen: {problem}")],
+    }
+}
+
+/// Only the operator can tell.
+fn overload(snapshot: &Snapshot) -> Option<Reason> {
+    let found = snapshot.autoscaler.as_ref()?.status.conditions.iter().find(|own| own.reason == "ApiOverloaded")?;
+    Some(Reason::new(model::Code::ApiOverloaded, format!("{}; only repairs and requests go on", found.message)))
 }
 
 fn operation_row(Operation { name, spec, status, .. }: &Operation) -> OperationRow {
@@ -159,6 +172,6 @@ pub fn overview(snapshot: &Snapshot, now: Time) -> Overview {
         zones: zones.into_iter().map(|(zone, nodes)| (zone, load(snapshot, nodes.into_iter()))).collect(),
         gates: gates.collect(),
         operations: snapshot.operations.values().filter(|operation| operation.is_open()).map(operation_row).collect(),
-        halt: outlook.halt.clone(),
+        halt: outlook.halt.clone().or_else(|| overload(snapshot)),
     }
 }

@@ -37,7 +37,7 @@ pub fn describe(step: &Step) -> (&'static str, ObjectRef, String) {
             (
                 "update-operation",
                 operation(&updated.name),
-                format!("{} ({subject}) is {:?}", updated.name, updated.status.phase),
+                format!("mark {} ({subject}) {:?}", updated.name, updated.status.phase),
             )
         }
         Step::ForgetOperation { name, .. } => ("forget-operation", operation(name), format!("forget operation {name}")),

@@ -20,6 +20,6 @@ pub(crate) fn warning(fleet: &Fleet<'_>, draft: &Draft) -> Option<Reason> {
     // Kubelets allow just that many by default, so nearly as many is no news.
     let is_crowded = fleet.members.iter().any(|member| member.pods.iter().len() as u64 > supported::PODS_ON_A_NODE);
     parts.extend(is_crowded.then(|| format!("more than {} pods on a node", supported::PODS_ON_A_NODE)));
-    let message = format!("the cluster nears what Kubernetes supports, with {}", parts.join(" and "));
+    let message = format!("the cluster is near or beyond what Kubernetes supports, with {}", parts.join(" and "));
     (!parts.is_empty()).then(|| Reason::new(Code::ClusterLimits, message))
 }

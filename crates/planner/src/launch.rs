@@ -32,7 +32,9 @@ pub(crate) fn advance(fleet: &Fleet<'_>, world: &World<'_>, growth: &Growth<'_>,
         let ready = fleet.pace == Pace::Preview || (may_order(pool) && draft.plan.actions.len() == actions);
         wanted.push(if ready { order.nodes } else { 0 });
     }
-    for (at, allowed) in fleet.pacing.share(&wanted).into_iter().enumerate().filter(|(_, allowed)| *allowed > 0) {
+    for (at, allowed) in
+        fleet.pacing.share(&wanted, &fleet.pools).into_iter().enumerate().filter(|(_, allowed)| *allowed > 0)
+    {
         order(&fleet.pools[at], &growth.orders[at].first(allowed), draft);
     }
     let open = fleet

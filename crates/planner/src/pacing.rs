@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use model::{Code, Filling, Operation, Phase, Reason, Settings, Snapshot, counted};
 
-use crate::{Pace, draft::Draft, scale_up::Order};
+use crate::{Pace, draft::Draft, fleet::PoolView, scale_up::Order};
 
 const PERIOD: Duration = Duration::from_mins(1);
 const OVERLOAD_DIVISOR: u32 = 4;
@@ -44,17 +44,24 @@ impl Pacing {
         Self { left, pause }
     }
 
-    /// How many of each pool's wanted machines may be ordered now. The pools share alike, which keeps zones in step.
-    pub fn share(&self, wanted: &[u32]) -> Vec<u32> {
-        let total: u64 = wanted.iter().copied().map(u64::from).sum();
-        let (room, mut asked, mut given) = (total.min(self.left.into()), 0, 0);
-        // Rounded on the running sum, so that the shares add up.
-        let share = |&wanted: &u32| {
-            asked += u64::from(wanted);
-            let due = (u128::from(asked) * u128::from(room)).div_ceil(total.max(1).into());
-            (due - std::mem::replace(&mut given, due)) as u32
-        };
-        wanted.iter().map(share).collect()
+    /// How many of each pool's wanted machines may be ordered now. They are dealt out in turn, beginning with the smallest
+    /// pool, so that zones keep in step and a small order does not wait for a large one.
+    pub fn share(&self, wanted: &[u32], pools: &[PoolView<'_>]) -> Vec<u32> {
+        if wanted.iter().copied().map(u64::from).sum::<u64>() <= self.left.into() {
+            return wanted.into();
+        }
+        let mut turns = Vec::from_iter((0..wanted.len()).filter(|&at| wanted[at] > 0));
+        turns.sort_by_key(|&at| pools[at].target);
+        let (mut given, mut left) = (vec![0; wanted.len()], self.left);
+        while left > 0 && !turns.is_empty() {
+            let each = (left / turns.len() as u32).max(1);
+            for &at in &turns {
+                let more = each.min(wanted[at] - given[at]).min(left);
+                (given[at], left) = (given[at] + more, left - more);
+            }
+            turns.retain(|&at| given[at] < wanted[at]);
+        }
+        given
     }
 }
 

@@ -111,7 +111,11 @@ fn of_metrics(server: &Process<'_>) -> Option<Check> {
     let (&[_, resource], &count) = lists.max_by(|(a, x), (b, y)| excess(a[1], **x).total_cmp(&excess(b[1], **y)))?;
     let (measured, threshold) = match &lately {
         Some(_) => (
-            format!("the most listed is {resource}, {count:.0} times {}", server.window()),
+            if count < 1.0 {
+                format!("nothing was listed {}", server.window())
+            } else {
+                format!("the most listed is {resource}, {} {}", model::counted(count as usize, "time"), server.window())
+            },
             "a list a second, and 30 in all",
         ),
         None => (

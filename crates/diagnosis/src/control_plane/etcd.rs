@@ -183,8 +183,10 @@ fn leader_changes(member: &Process<'_>) -> Option<Check> {
     )
 }
 
-fn events(server: &Process<'_>) -> Option<Check> {
-    let objects = server.objects();
+fn events(subject: &Subject<'_>, server: &Process<'_>) -> Option<Check> {
+    // The server gives -1 for what it has not counted, and without the pods a share would mean nothing.
+    let mut objects = server.objects();
+    objects.insert("pods".into(), subject.total("pods")?);
     let (events, all) = (
         *objects.get("events")?,
         objects.iter().filter(|(name, _)| *name != "events.events.k8s.io").map(|(_, count)| count).sum(),
@@ -211,6 +213,6 @@ pub(super) fn check(subject: &Subject<'_>) -> Vec<Check> {
         subject.worst(Code::EtcdSlowDisk, Component::Etcd, disk),
         subject.worst(Code::EtcdMembers, Component::Etcd, members),
         subject.worst(Code::EtcdLeaderChanges, Component::Etcd, leader_changes),
-        subject.worst(Code::EventsShare, Component::ApiServer, events),
+        subject.worst(Code::EventsShare, Component::ApiServer, |server| events(subject, server)),
     ]
 }

@@ -64,7 +64,7 @@ impl Check {
     }
 
     fn unknown(code: Code, needs: &str) -> Self {
-        Self::new(code, format!("it takes {needs}"), "", "").unknown_if(true)
+        Self::new(code, format!("it needs {needs}"), "", "").unknown_if(true)
     }
 
     fn unknown_if(self, holds: bool) -> Self {

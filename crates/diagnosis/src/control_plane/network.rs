@@ -21,7 +21,7 @@ fn amplification(subject: &Subject<'_>) -> Check {
     let (share, is_known) = (percent(missing, all), all >= ENOUGH_OBSERVATIONS);
     let mut parts = vec![match is_known {
         true => format!("{share:.0}% of {all:.0} answers are NXDOMAIN"),
-        false => "it takes CoreDNS's metrics of a hundred answers, with --metrics".into(),
+        false => "it needs CoreDNS's metrics of a hundred answers, with --metrics".into(),
     }];
     parts.extend(queries_a_second(subject).map(|rate| format!("there are {rate:.0} queries a second")));
     parts.extend(
@@ -41,7 +41,10 @@ fn amplification(subject: &Subject<'_>) -> Check {
 
 fn dns_cache(subject: &Subject<'_>) -> Check {
     let Some((has_cache, nodes)) = subject.census.has_dns_cache.zip(subject.total("nodes")) else {
-        return Check::unknown(Code::NoNodeLocalDns, "the nodes and the DaemonSets");
+        return Check::unknown(
+            Code::NoNodeLocalDns,
+            "the nodes and the DaemonSets; a dump with no DaemonSet may have left them out",
+        );
     };
     let measured = format!("its {nodes:.0} nodes have {} DNS cache", if has_cache { "a" } else { "no" });
     let advice = "Install NodeLocal DNSCache, which answers most queries on the node, and keeps them out of conntrack";
@@ -66,7 +69,7 @@ fn proxy_mode(subject: &Subject<'_>) -> Check {
             "the Services, and kube-proxy's ConfigMap or metrics. There may be no kube-proxy",
         );
     };
-    let measured = format!("kube-proxy is in {mode} mode, with {services:.0} Services");
+    let measured = format!("kube-proxy is in {mode} mode, with {}", model::counted(services as usize, "Service"));
     let advice = "In iptables mode, each new connection passes the Services one by one. Use nftables mode, or a network plug-in that replaces kube-proxy";
     let check = Check::new(Code::ProxyMode, measured, "1,000 Services in iptables mode", advice);
     if mode == "iptables" { check.warning_at(services, 1000.0) } else { check }

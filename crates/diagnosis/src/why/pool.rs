@@ -72,6 +72,24 @@ impl<'a> Inquiry<'_, 'a> {
         })
     }
 
+    /// A preview orders all at once, and the operator may not.
+    pub(super) fn paced(&self, pool: &PoolOutlook) -> Option<Finding> {
+        let (case, id) = (self.case, named(Kind::NodePool, &pool.name));
+        let pause = reason_of(&case.snapshot.pools[&pool.name], "CanGrow", "False")
+            .filter(|why| why.code == Code::ScaleUpPaced)?;
+        let own = case.plan().launches.iter().find(|launch| launch.pool == pool.name)?.nodes;
+        let all: u32 = case.plan().launches.iter().map(|launch| launch.nodes).sum();
+        let minutes = all.div_ceil(case.outlook.settings.limits.max_nodes_per_minute.max(1));
+        let message =
+            format!("pool {} has yet to order {}, as {}", pool.name, counted(own as usize, "node"), pause.message);
+        Some(Finding::waiting(
+            pause.code,
+            &id,
+            message,
+            Duration::from_mins(minutes.into()) + self.launch_time(Some(pool)),
+        ))
+    }
+
     pub(super) fn failed_launch(&self, pool: &PoolOutlook) -> Option<Finding> {
         let failed = self
             .launches(Some(pool))
@@ -149,6 +167,7 @@ impl<'a> Inquiry<'_, 'a> {
             let cause = self
                 .failed_launch(pool)
                 .or(undersized)
+                .or_else(|| self.paced(pool))
                 .or_else(|| self.open_launch(pool))
                 .or_else(|| self.not_acted_on(pool));
             findings.extend(

@@ -376,7 +376,8 @@ impl<'a> Inquiry<'_, 'a> {
             |pool: &&planner::PoolOutlook| case.plan().launches.iter().any(|launch| launch.pool == pool.name);
         let coming = pools
             .clone()
-            .find_map(|pool| self.open_launch(pool))
+            .find_map(|pool| self.paced(pool))
+            .or_else(|| pools.clone().find_map(|pool| self.open_launch(pool)))
             .or_else(|| pools.clone().filter(is_ordered).find_map(|pool| self.not_acted_on(pool)));
         let soon = || {
             Finding::waiting(

@@ -99,7 +99,7 @@ fn every_threshold_has_a_value_beyond_it_and_one_within() {
 
 #[test]
 fn a_remedy_that_is_in_place_ends_its_finding() {
-    let large = stored_objects(&[("nodes", 500), ("services", 2000), ("events", 9000)]);
+    let large = stored_objects(&[("nodes", 500), ("pods", 1000), ("services", 2000), ("events", 9000)]);
     let stores =
         "apiserver_storage_size_bytes{storage_cluster_id='a'} 1;apiserver_storage_size_bytes{storage_cluster_id='b'} 1";
     let mended = vitals(API, &format!("{large}{stores}"), &[dns_cache("node-local-dns"), proxy("nftables")]);
@@ -178,4 +178,10 @@ fn finished_pods_fill_no_node_and_deleting_a_collection_has_no_objective() {
     let slow =
         "apiserver_request_sli_duration_seconds_bucket{verb='DELETE',scope='namespace',resource='pods',le='60'} 500";
     assert_eq!(check(ApiLatency, &vitals(API, slow, &[])).standing, Standing::Unknown);
+}
+
+#[test]
+fn a_share_of_objects_that_are_not_counted_is_unknown() {
+    let uncounted = stored_objects(&[("events", 6000)]) + "apiserver_storage_objects{resource='pods'} -1";
+    assert_eq!(check(EventsShare, &vitals(API, &uncounted, &[])).standing, Standing::Unknown);
 }

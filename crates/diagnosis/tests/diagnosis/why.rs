@@ -564,3 +564,16 @@ fn a_pool_answers_for_the_pods_that_wait_for_it_and_headroom_for_itself() {
     assert_eq!(ask("nodepool/a", &full()), []);
     assert_eq!(ask("", &with(&full(), &[settings(json!({"headroom": [{"cpu": 1}]}))]))[0].code, PoolAtMaximum);
 }
+
+#[test]
+fn a_paced_pool_is_said_to_be_so_with_the_whole_wait() {
+    let status = json!({"conditions": [condition("CanGrow", "False", "ScaleUpPaced", "it grows by 2 a minute")]});
+    let objects = [stored(pool("a", "a", 9, 9), status), settings(json!({"limits": {"maxNodesPerMinute": 2}}))];
+    let finding = ask("", &objects).remove(0);
+    assert_eq!((finding.code, finding.prospect), (ScaleUpPaced, Some(Prospect::Wait(Duration::from_mins(5 + 3)))));
+
+    let mut objects = objects.to_vec();
+    objects[0]["spec"]["mode"] = json!("ScaleUpOnly");
+    let overview = poolwright_diagnosis::overview(&survey(&objects).description.snapshot, NOW);
+    assert_eq!(overview.pools[0].notes, ["its mode is ScaleUpOnly", "it grows by 2 a minute"]);
+}

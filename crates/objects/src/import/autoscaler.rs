@@ -134,7 +134,14 @@ impl Import {
                 return Ok(());
             }
             _ => {
-                self.omitted.insert(format!("--{name}={text}"));
+                let nearest = match name {
+                    "kube-client-qps" => "; pass --kube-api-qps to `poolwright run`",
+                    "kube-client-burst" => "; pass --kube-api-burst to `poolwright run`",
+                    "max-nodes-per-scaleup" => "; the nearest is limits.maxNodesPerMinute",
+                    "startup-taint" | "ignore-taint" => "; list it in each pool's startupTaints",
+                    _ => "",
+                };
+                self.omitted.insert(format!("--{name}={text}{nearest}"));
                 return Ok(());
             }
         };

@@ -22,7 +22,7 @@ pub(super) fn decode(file: &str, bytes: Vec<u8>, notes: &mut Notes) -> Result<St
         encoding.decode(&bytes).0.into_owned()
     };
     if memchr(0, text.as_bytes()).is_some() {
-        return Err(InputError::new(file, None, "it is not text; give YAML or JSON in UTF-8 or UTF-16, unpacked"));
+        return Err(InputError::new(file, None, "it is not text; give it unpacked, in UTF-8 or UTF-16"));
     }
     if guessed {
         notes.assume(format!("{file} is not UTF-8, and was read as Windows-1252"));

@@ -175,6 +175,7 @@ impl Inventory {
             (self.admission.clone(), self.default_classes.clone(), true);
         later.snapshot.storage.classes.clone_from(&self.snapshot.storage.classes);
         fill(&mut later, notes)?;
+        super::note_pools(&later.snapshot, &self.snapshot, notes);
         let description = later.admit_all(notes);
         self.admission = later.admission;
         if let Some((own, later)) = self.details.as_mut().zip(later.details) {

@@ -314,7 +314,7 @@ pub fn complete(mut snapshot: Snapshot, notes: &mut Notes) -> Snapshot {
                 .insert(key.namespace.clone(), namespace_labels(&key.namespace, model::Labels::default()));
         }
     }
-    note_pools(&snapshot, notes);
+    note_pools(&snapshot, &snapshot, notes);
     note_rules(&snapshot, notes);
     if snapshot.pools.is_empty() {
         inferred_pools::infer(&mut snapshot, notes);
@@ -330,8 +330,13 @@ fn note_rules(snapshot: &Snapshot, notes: &mut Notes) {
     }
 }
 
-fn note_pools(snapshot: &Snapshot, notes: &mut Notes) {
-    let settings = snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
+/// Without an Autoscaler of its own, the node types are those of `earlier`.
+fn note_pools(snapshot: &Snapshot, earlier: &Snapshot, notes: &mut Notes) {
+    let settings = snapshot
+        .autoscaler
+        .as_ref()
+        .or(earlier.autoscaler.as_ref())
+        .and_then(|autoscaler| autoscaler.settings.as_ref().ok());
 
     for (name, pool) in &snapshot.pools {
         let Ok(spec) = &pool.spec else { continue };

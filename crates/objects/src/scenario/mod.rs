@@ -267,8 +267,12 @@ impl Reader<'_> {
         merge(&mut spec, change.set.into());
         let kind = Kind::NodePool;
         let pool = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": change.name}, "spec": spec});
-        let described = self.inventory.describe_later(&mut Notes::default(), |later, notes| {
-            crate::read_bytes("", pool.to_string().into(), notes, &mut |found, notes| later.add(found, notes)).map(drop)
+        let described = self.inventory.describe_later(self.notes, |later, _| {
+            // The pool was no document of the input, so it is not counted among those read.
+            crate::read_bytes("", pool.to_string().into(), &mut Notes::default(), &mut |found, notes| {
+                later.add(found, notes)
+            })
+            .map(drop)
         });
         described.map_err(|error| self.error(&format!("{path}.set"), format!("{}: {}", error.subject, error.message)))
     }

@@ -5,8 +5,8 @@ use std::{collections::VecDeque, time::Duration};
 use model::Overload;
 use tokio::time::Instant;
 
-/// Twice Kubernetes' objective for a request on one object.
-pub(super) const SLOW: Duration = Duration::from_secs(2);
+/// Kubernetes' objective for a request on one object is 1 s, but it holds creations of a new CRD's objects for 2 s.
+pub(super) const SLOW: Duration = Duration::from_secs(3);
 /// Overload ends this long after its last sign.
 const MEMORY: Duration = Duration::from_secs(30);
 /// It takes this many bad answers among the last `JUDGED`, so a single hiccup changes nothing.

@@ -13,9 +13,15 @@ fn paced(nodes: u32) -> serde_json::Value {
 fn pools_share_the_pace_and_the_rest_is_ordered_a_minute_later() {
     let mut scene = Scene::new([fixed("a", 10), fixed("b", 5), paced(6)]);
     assert_eq!(scene.preview().launches.iter().map(|launch| launch.nodes).sum::<u32>(), 15);
-    assert_eq!(scene.settle().bought.concat(), "aaaabb");
+    assert_eq!(scene.settle().bought.concat(), "aaabbb");
     assert_eq!(scene.condition("a", "CanGrow"), "False ScaleUpPaced");
     assert_eq!([59, 1, 60].map(|seconds| scene.wait(&format!("{seconds}s")).bought.len()), [6, 12, 15]);
+}
+
+#[test]
+fn the_smallest_pool_goes_first_so_that_no_zone_waits_for_another() {
+    let mut scene = Scene::new([fixed("a", 3), fixed("b", 3), fixed("c", 1), paced(1)]);
+    assert_eq!(scene.wait("7m").bought.concat(), "abcabab");
 }
 
 #[test]

@@ -84,6 +84,11 @@ impl Arguments {
     fn read(&self, notes: &mut Notes) -> Result<Vitals> {
         let is_url = |source: &&String| source.starts_with("http://") || source.starts_with("https://");
         let (urls, saved): (Vec<_>, Vec<_>) = self.metrics.iter().partition(is_url);
+        if let Some(address) =
+            saved.iter().find(|path| path.contains(':') && path.ends_with("/metrics") && !Path::new(path).exists())
+        {
+            bail!("there is no file {address}; for a URL, write http://{address}");
+        }
         let mut vitals = Vitals {
             scrapes: saved.iter().map(|path| vitals::read_metrics(Path::new(path), notes)).collect::<Result<_, _>>()?,
             audit_log: self.audit_log.as_ref().map(|path| vitals::read_audit_log(path, notes)).transpose()?,

@@ -31,7 +31,7 @@ pub struct Arguments {
     /// The pools' mode: Observe, ScaleUpOnly or Manage
     #[arg(long, value_parser = mode, default_value = "Observe")]
     mode: Mode,
-    /// Cluster Autoscaler's flags
+    /// Cluster Autoscaler's flags. The cluster is then read only with --kubeconfig or --context
     #[arg(last = true, value_name = "FLAG")]
     flags: Vec<String>,
     #[command(flatten)]
@@ -92,6 +92,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Some(provider) => super::runtime()?.block_on(ask(provider, arguments, &mut import))?,
         None if arguments.files.is_empty() && (arguments.flags.is_empty() || arguments.cluster.is_given()) => {
             import.add(&arguments.cluster.with(read_cluster)?).map_err(|problem| anyhow!(problem))?;
+        }
+        None if arguments.files.is_empty() => {
+            note("the cluster was not read; add --kubeconfig or --context for its node types and zones")
         }
         None => {}
     }

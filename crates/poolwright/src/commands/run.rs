@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(long, value_name = "RATE", value_parser = qps, default_value_t = Rate::default().qps)]
     kube_api_qps: f64,
     /// How many requests may go at once after a quiet time
-    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..), default_value_t = Rate::default().burst)]
+    #[arg(long, value_name = "COUNT", value_parser = burst, default_value_t = Rate::default().burst)]
     kube_api_burst: u32,
     /// Log every write, not only the decisions
     #[arg(short, long)]
@@ -46,12 +46,19 @@ fn lease_duration(text: &str) -> Result<Duration, String> {
     Some(model::parse_duration(text)?).filter(is_sane).ok_or("write from 3s to 10m".into())
 }
 
+fn burst(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|burst| (1..=1_000_000).contains(burst)).ok_or("write a whole number from 1 to 1000000")
+}
+
 fn qps(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|qps| (1.0..=1e6).contains(qps)).ok_or("write a number from 1 to 1000000")
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     super::start_logging(arguments.verbose, arguments.log_format);
+    if arguments.kube_api_qps < 10.0 {
+        tracing::warn!("below 10 requests a second, it is slow to start and to act; raise --kube-api-qps");
+    }
     super::runtime()?.block_on(async {
         let rate = Rate { qps: arguments.kube_api_qps, burst: arguments.kube_api_burst };
         let connection = Connection::open(&Target { rate, ..arguments.cluster.target() }).await?;

@@ -82,6 +82,7 @@ async fn serve(objects: Vec<Value>, no_operator: bool) -> Result<()> {
         exports += &format!("export PATH={}:\"$PATH\"\n", quoted(directory));
     }
     terminal::print(&exports)?;
+    terminal::note(&format!("For `control-plane`, its etcd's metrics are at {}/metrics", sandbox.control_plane.etcd));
     terminal::note("");
     watch_over(&mut sandbox, operator).await.map_err(|error| Failed(error).into())
 }

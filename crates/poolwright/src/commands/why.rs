@@ -78,7 +78,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let subject = named.map(|named| find(&survey, named, &namespace)).transpose()?;
     let mut report = diagnosis::why(&survey, subject.as_ref(), super::now()).ok_or_else(|| match &subject {
         Some(id) if survey.facts.contains_key(id) => anyhow!(
-            "a {} cannot be stuck; ask about a pod, a workload, an HPA, a node, a pool or a PodDisruptionBudget",
+            "no {} can be stuck; ask about a pod, a workload, an HPA, a node, a pool or a PodDisruptionBudget",
             id.kind
         ),
         Some(id) if survey.sight.denied.contains_key(&id.kind) => {

@@ -207,3 +207,16 @@ fn the_report_draws_its_charts_and_keeps_names_as_text() {
     assert!(calm.contains("Nodes at 5m: 2") && calm.contains("Every expectation is met"));
     assert!(rendered(&page, 1800).unwrap().contains("Nodes at 30m: 4"));
 }
+
+#[test]
+fn a_pool_that_is_changed_to_an_unknown_type_is_warned_of() {
+    let changed = |to: &str| {
+        simulate(
+            "-f -",
+            &scenario(&format!("  events: [{{at: 1m, pool: {{name: general-1, set: {{nodeType: {to}}}}}}}]")),
+        )
+        .stderr
+    };
+    assert!(changed("POP2-8C-32X").contains("not in the catalogue; did you mean POP2-8C-32G?"));
+    assert!(!changed("POP2-8C-32G").contains("catalogue"));
+}

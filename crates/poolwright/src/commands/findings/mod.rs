@@ -128,7 +128,10 @@ pub fn page(report: &Report, survey: &Survey, nothing: &str, most: impl Fn(Sever
             );
         }
     }
-    let mut tally = Vec::from_iter(counts.iter().map(|(severity, count)| format!("{count} {}", label(severity.0).0)));
+    let mut tally = Vec::from_iter(counts.iter().map(|(severity, count)| match label(severity.0).0 {
+        "info" => format!("{count} info"),
+        word => model::counted(*count, word),
+    }));
     tally.extend((report.ignored > 0).then(|| format!("{} ignored", report.ignored)));
     match report.findings.is_empty() {
         true => page.heading(&format!(

@@ -93,9 +93,10 @@ fn story(workload: &WorkloadOutcome) -> String {
     if workload.overloaded_seconds > 0 {
         story += &format!("; more load than its pods are sized for, for {}", spelt(workload.overloaded_seconds));
     }
+    let since = if workload.down_seconds > 0 && workload.min_available > 0 { " once it was up" } else { "" };
     story
         + &format!(
-            "; {} available at the lowest, {} of {} at the end",
+            "; {} available at the lowest{since}, {} of {} at the end",
             workload.min_available, workload.available, workload.replicas
         )
 }

@@ -136,7 +136,7 @@ async fn behind_slow_link(kubeconfig: &Path, is_slow: Arc<AtomicBool>) -> PathBu
             // Only the first part of an answer is delayed, and the handshake is not.
             let (waiting, length) = (Instant::now(), answered.read(&mut chunk).await?);
             if is_sending && waiting.elapsed() > Duration::from_millis(500) && is_slow.load(Ordering::Relaxed) {
-                tokio::time::sleep(Duration::from_millis(2200)).await;
+                tokio::time::sleep(Duration::from_millis(3200)).await;
             }
             to_client.write_all(&chunk[..length]).await?;
             is_sending = true;
@@ -161,7 +161,7 @@ async fn while_answers_are_slow_nodes_are_added_and_none_is_removed() {
     let (cluster, is_slow) = (Cluster::start().await, Arc::new(AtomicBool::new(false)));
     let kubeconfig = behind_slow_link(&cluster.sandbox.kubeconfig(), is_slow.clone()).await;
     cluster.apply([pool("p", json!({"size": 1})), settings(json!({"scaleDownDisabled": true}))]).await;
-    let _operator = cluster.spawn_operator("operator", &kubeconfig, &[]);
+    let _operator = cluster.spawn_operator("operator", &kubeconfig, &["--lease-duration=24s"]);
     cluster.usable("p", 1).await;
 
     is_slow.store(true, Ordering::Relaxed);
