@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use model::{
-    HorizontalAutoscaler, Key, Kind, ObjectRef, Pod, PodPhase, PodRole, PodTemplate, Survey, Workload,
-    well_known::TEMPLATE_HASH,
-};
+use model::{HorizontalAutoscaler, Key, Kind, ObjectRef, Pod, PodPhase, PodRole, PodTemplate, Survey, Workload};
 use rustc_hash::FxHashMap;
 
 pub(crate) struct App<'a> {
@@ -73,13 +70,8 @@ pub(crate) fn top_of(survey: &Survey, id: &ObjectRef) -> ObjectRef {
 
 fn workload_of(survey: &Survey, pod: &Pod) -> Option<ObjectRef> {
     let controller = pod.controller().filter(|id| id.kind != Kind::Node)?;
-    let by_name = || {
-        let name =
-            controller.key.name.strip_suffix(pod.shape.labels.get(TEMPLATE_HASH)?.as_str())?.strip_suffix('-')?;
-        Some(ObjectRef { kind: Kind::Deployment, key: Key::new(&pod.key.namespace, &name.into()) })
-    };
     let is_unknown = controller.kind == Kind::ReplicaSet && !survey.description.workloads.contains_key(&controller);
-    is_unknown.then(by_name).flatten().or_else(|| Some(top_of(survey, &controller)))
+    is_unknown.then(|| pod.deployment_by_name()).flatten().or_else(|| Some(top_of(survey, &controller)))
 }
 
 pub(crate) fn gather(survey: &Survey) -> BTreeMap<ObjectRef, App<'_>> {

@@ -104,7 +104,7 @@ fn notes(pool: &model::Pool) -> Vec<String> {
             .into_iter()
             .chain(conditions)
             .collect(),
-        Err(problem) => vec![format!("it is frozen: {problem}")],
+        Err(problem) => vec![format!("it is set aside: {problem}")],
     }
 }
 

@@ -24,9 +24,9 @@ codes! {
     ClaimMissing ClaimUnbound ClaimInUse VolumeElsewhere VolumeUnavailable VolumeLimit DiskConflict
     // Why no pool grows for it.
     NoPools TooLarge ResourceUndeclared NotModelled Expendable WaitingForPreemption ScaleUpDelayed
-    PoolAtMaximum PoolNotAutoscaled PoolBackedOff NodeShapeUnknown ClusterLimit PriceUnknown
+    PoolAtMaximum PoolNotAutoscaled PoolBackedOff NodeShapeUnknown AutoscalerLimit PriceUnknown
     // Why a machine is added or removed.
-    PendingPods BelowMinimum BelowSize Empty Underutilized Consolidated Unready AboveMaximum AboveSize NodeLost
+    PendingPods BelowMinimum BelowSize Empty Underutilized Consolidated EmptyUnready AboveMaximum AboveSize NodeLost
     Headroom Replacement Outdated Expired Unhealthy Requested PoolReplaced
     // Why a node stays.
     NotInAPool NoMachine StateUnreadable Arriving Leaving NotReady PoolAtMinimum AtSize PoolScaleUpOnly
@@ -41,14 +41,14 @@ codes! {
     SizeUnconfirmed PlacementGroupFull ProviderUnsupported
     GroupMissing ProviderLimit RivalController ApiOverloaded ScaleUpPaced
     // How a roll stands.
-    RollPaused RollHalted Canary ReplacementOutdated ReplacementUnusable PodsNotReady WaitingForNewPool
+    RollPaused RollHalted Canary ReplacementOutdated ReplacementUnusable MovedPodsNotReady WaitingForNewPool
     // Readiness rules.
     Gated RuleCaution RuleConflict TaintCapReached GateRace EvaluationError
     // How an operation stands or ended.
     WaitingForNewNode WaitingForReboot ProvingHealth StillUnhealthy Recovered Withdrawn YieldedToRepair Forced
-    WaitingForProvider WaitingForScheduler WaitingForPods WaitingForReplacements WaitingForVolumes
+    WaitingForProvider WaitingForScheduler WaitingForPods WaitingForNewPods WaitingForVolumes
     DeletionDelayed MachineDeleting Done Superseded NeverJoined NeverUsable HelpedNoPod DrainStalled
-    LateArrival NodeReplaced
+    LateArrival NodeChanged
     // What `why` finds, beside the above.
     NoReplicaSet ResourceQuota AdmissionRefused PodsMissing RolloutPaused NoRoomToSurge MinReadySeconds DeadlineExceeded
     ImagePull CrashLoop WrongArchitecture ContainerConfig PodStarting PodNotReady Finalizer StuckTerminating JobFailed

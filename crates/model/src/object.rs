@@ -80,6 +80,10 @@ impl Kind {
     /// Those that a simulation rests on.
     pub const DESCRIBED: &[Kind] = Kind::ALL.split_at(Kind::Event as usize).0;
 
+    pub fn named(name: &str) -> Option<Kind> {
+        Kind::ALL.iter().copied().find(|kind| kind.name() == name)
+    }
+
     /// The kind with this name in the API group of `api_version`, whatever the version.
     pub fn find(api_version: &str, name: &str) -> Option<Kind> {
         fn group(api_version: &str) -> &str {

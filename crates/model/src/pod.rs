@@ -6,7 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     Disk, Interned, Key, Kind, Labels, NodeSelector, ObjectRef, Requirement, Resources, Selector, Symbol, Taint, Time,
-    Toleration, well_known::RESERVED_TAINT,
+    Toleration,
+    well_known::{RESERVED_TAINT, TEMPLATE_HASH},
 };
 
 /// What a pod asks of a node by itself, whatever else runs there.
@@ -274,6 +275,13 @@ impl Pod {
     pub fn controller(&self) -> Option<ObjectRef> {
         let owner = self.owner.as_ref()?;
         Some(ObjectRef { kind: owner.kind?, key: Key::new(&self.key.namespace, &owner.name) })
+    }
+
+    /// The Deployment that its controller's name points to, for when the ReplicaSet is not known.
+    pub fn deployment_by_name(&self) -> Option<ObjectRef> {
+        let hash = self.shape.labels.get(TEMPLATE_HASH)?;
+        let name = self.owner.as_ref()?.name.strip_suffix(hash.as_str())?.strip_suffix('-')?;
+        Some(ObjectRef { kind: Kind::Deployment, key: Key::new(&self.key.namespace, &name.into()) })
     }
 }
 

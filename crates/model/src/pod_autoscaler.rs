@@ -66,6 +66,9 @@ pub struct HorizontalAutoscaler {
 }
 
 impl HorizontalAutoscaler {
+    /// The stabilisation window of scale-down, unless `behavior` gives one.
+    pub const DOWN_WINDOW: Duration = Duration::from_mins(5);
+
     /// On the side of 1 on which this ratio of a reading to its target lies.
     pub fn tolerance(&self, ratio: f64) -> f64 {
         self.behavior

@@ -138,7 +138,7 @@ pub struct PoolControls {
 pub struct Pool {
     pub name: Symbol,
     pub meta: Meta,
-    /// A pool whose spec is invalid is frozen, never taken as deleted.
+    /// A pool whose spec is invalid is set aside, never taken as deleted.
     pub spec: Result<PoolSpec, String>,
     pub controls: PoolControls,
     pub status: PoolStatus,

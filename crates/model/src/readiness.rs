@@ -53,7 +53,7 @@ impl RuleSpec {
 pub struct Rule {
     pub name: Symbol,
     pub meta: Meta,
-    /// A rule whose spec is invalid is frozen: its taints stay as they are.
+    /// A rule whose spec is invalid is set aside: its taints stay as they are.
     pub spec: Result<RuleSpec, String>,
     pub status: RuleStatus,
 }
@@ -68,7 +68,7 @@ impl Rule {
     pub fn warnings(&self, rules: &BTreeMap<Symbol, Rule>) -> Vec<Reason> {
         let spec = match &self.spec {
             Ok(spec) => spec,
-            Err(problem) => return vec![Reason::new(Code::InvalidSpec, format!("it is frozen: {problem}"))],
+            Err(problem) => return vec![Reason::new(Code::InvalidSpec, format!("it is set aside: {problem}"))],
         };
         let cautions = spec.cautions.iter().map(|caution| Reason::new(Code::RuleCaution, caution));
         self.rivals(rules).map(|(rival, _)| rival.conflict()).chain(cautions).collect()

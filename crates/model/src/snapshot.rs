@@ -64,6 +64,11 @@ fn can_go_stale(rules: &BTreeMap<Symbol, Rule>, kind: &Symbol) -> bool {
 }
 
 impl Snapshot {
+    /// Those of the Autoscaler, if there is a valid one.
+    pub fn settings(&self) -> Option<&crate::Settings> {
+        self.autoscaler.as_ref()?.settings.as_ref().ok()
+    }
+
     /// Returns whether anything changed that a plan could depend on. A heartbeat counts only for a
     /// condition that a rule lets go stale.
     pub fn insert(&mut self, id: &ObjectRef, object: Object) -> bool {

@@ -107,9 +107,9 @@ pub(crate) fn unreadable(id: &ObjectRef, json: &str, problem: &Problem) -> Objec
     let meta = || parse::<Bare>(json).map_or(Meta::default(), |bare| bare.metadata.meta());
     let problem = problem.to_string();
     match id.kind {
-        Kind::NodePool => crd::pool::frozen(&id.key.name, meta(), json, problem),
-        Kind::NodeReadinessRule => crd::rule::frozen(&id.key.name, meta(), json, problem),
-        Kind::Autoscaler if id.key.name == model::Autoscaler::NAME => crd::autoscaler::frozen(meta(), json, problem),
+        Kind::NodePool => crd::pool::set_aside(&id.key.name, meta(), json, problem),
+        Kind::NodeReadinessRule => crd::rule::set_aside(&id.key.name, meta(), json, problem),
+        Kind::Autoscaler if id.key.name == model::Autoscaler::NAME => crd::autoscaler::set_aside(meta(), json, problem),
         _ => {
             let node = parse::<Placed>(json).ok().and_then(|placed| non_empty(&placed.spec.node_name));
             Object::Unreadable { problem, node: node.filter(|_| id.kind == Kind::Pod) }

@@ -269,7 +269,7 @@ impl<'a> Budgets<'a> {
         let broken = replicas.unready.iter().filter(|created| **created < broken_before).count() as u32;
         (wanted > 1 && (ready <= 1 || wanted.saturating_sub(ready + broken) >= at_once(wanted))).then(|| {
             let message = format!("more replicas of {}/{} must be Ready first", workload.0, workload.1.name);
-            Reason::new(Code::WaitingForReplacements, message)
+            Reason::new(Code::WaitingForNewPods, message)
         })
     }
 }

@@ -53,7 +53,7 @@ pub enum Pace {
 }
 
 fn settings_of(snapshot: &Snapshot) -> Settings {
-    snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.clone().ok()).unwrap_or_default()
+    snapshot.settings().cloned().unwrap_or_default()
 }
 
 pub fn plan(snapshot: &Snapshot, now: Time, pace: Pace) -> Plan {

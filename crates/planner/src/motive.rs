@@ -25,7 +25,7 @@ pub(crate) enum Motive {
 impl Motive {
     pub fn of(cause: Code) -> Self {
         match cause {
-            Code::Empty | Code::Underutilized | Code::Consolidated | Code::Unready => Motive::Saving,
+            Code::Empty | Code::Underutilized | Code::Consolidated | Code::EmptyUnready => Motive::Saving,
             Code::AboveSize | Code::AboveMaximum => Motive::Shrink,
             Code::Outdated | Code::Expired | Code::PoolReplaced => Motive::Roll,
             Code::Unhealthy => Motive::Repair,

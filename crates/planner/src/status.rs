@@ -25,7 +25,7 @@ pub(crate) fn report(fleet: &Fleet<'_>, draft: &mut Draft) {
     for pool in fleet.snapshot.pools.values() {
         let status = match fleet.pool(&pool.name) {
             Some(view) => pool_status(fleet, view, draft),
-            None => Some(frozen_status(fleet, pool, draft)),
+            None => Some(invalid_status(fleet, pool, draft)),
         };
         if let Some(status) = status.filter(|status| *status != pool.status) {
             let step =
@@ -61,7 +61,7 @@ fn healthy(message: impl Into<String>) -> Reason {
 }
 
 /// Everything else is kept, so that the pool carries on where it was once it is mended.
-fn frozen_status(fleet: &Fleet<'_>, pool: &Pool, draft: &mut Draft) -> PoolStatus {
+fn invalid_status(fleet: &Fleet<'_>, pool: &Pool, draft: &mut Draft) -> PoolStatus {
     let reason = fleet.why_no_pool(&pool.name);
     let object = ObjectRef::cluster_scoped(Kind::NodePool, &pool.name);
     draft.plan.notices.push(Notice::new(object, &pool.meta.uid, "InvalidSpec", &reason).warning());

@@ -290,8 +290,7 @@ impl Run {
             .count();
         let last =
             Final { running_pods, pending_pods: pending.len(), pools: pools.collect(), budgets: budgets.collect() };
-        let (settings, record) =
-            (world.stored.autoscaler.and_then(|autoscaler| autoscaler.settings.ok()).unwrap_or_default(), world.record);
+        let (settings, record) = (world.stored.settings().cloned().unwrap_or_default(), world.record);
         Outcome {
             cost: record.cost().as_f64(),
             hourly_cost: HourlyCost {

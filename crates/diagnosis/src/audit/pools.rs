@@ -27,19 +27,19 @@ const FORGOTTEN: Duration = Duration::from_hours(1);
 
 pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
     let checks = [unbounded, ungated, small_root_volume, unbalanced, mixed_architectures];
-    let frozen = case.snapshot.pools.values().filter_map(|pool| {
+    let invalid = case.snapshot.pools.values().filter_map(|pool| {
         let id = named(Kind::NodePool, &pool.name);
         Some(Finding::new(
             Code::InvalidSpec,
             Severity::Error,
             &id,
-            format!("the pool is frozen: {}", pool.spec.as_ref().err()?),
+            format!("the pool is set aside: {}", pool.spec.as_ref().err()?),
             Fix::new("Correct its spec", [kubectl("edit", &id, &[])]),
         ))
     });
     let of_pools = case.outlook.pools.iter().flat_map(|pool| checks.iter().filter_map(|check| check(case, pool)));
     of_pools
-        .chain(frozen)
+        .chain(invalid)
         .chain(old_nodes(case))
         .chain((0..case.nodes.len()).filter_map(|at| forgotten_cordon(case, at)))
         .collect()

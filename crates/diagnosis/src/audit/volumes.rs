@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{ClaimState, Code, Key, Kind, Mode, NodeSelector, Operator, Pod, SafeToEvict, Sizing, Symbol, some_of};
+use model::{
+    ClaimState, Code, Key, Kind, Mode, NodeSelector, Operator, Pod, SafeToEvict, Sizing, Symbol, some_of,
+    well_known::SAFE_TO_EVICT,
+};
 use scheduling::Host;
 use serde_json::json;
 
@@ -146,9 +149,7 @@ fn evictable<'a>(case: &Case<'a>, app: &App<'a>) -> Option<Finding> {
         "it keeps data in a volume and may run on the autoscaled pool {}, so scale-down can evict it just to save a node",
         pool.name
     );
-    let mark = app.patch_template(
-        json!({"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}}),
-    );
+    let mark = app.patch_template(json!({"metadata": {"annotations": {SAFE_TO_EVICT: "false"}}}));
     let severity = if app.id.kind == Kind::StatefulSet || app.replicas() == 1 {
         warning_if(budgets.is_empty() || app.replicas() == 1)
     } else {

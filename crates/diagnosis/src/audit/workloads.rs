@@ -1,6 +1,8 @@
 //! What one workload's own spec gets wrong.
 
-use model::{Code, Container, Effect, Kind, Quantity, SafeToEvict, Symbol, Taint, some_of, well_known};
+use model::{
+    Code, Container, Effect, Kind, Quantity, SafeToEvict, Symbol, Taint, some_of, well_known, well_known::SAFE_TO_EVICT,
+};
 use serde_json::{Map, json};
 
 use crate::{
@@ -10,7 +12,6 @@ use crate::{
     finding::{error_if, warning_if},
 };
 
-const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// More than nearly any machine has.
 const MOST_CORES: i64 = 100;
 

@@ -13,8 +13,6 @@ use crate::{
     fix::{command, kubectl, patch_spec},
 };
 
-const DOWN_WINDOW: Duration = Duration::from_mins(5);
-
 /// The highest of its readings over their targets, and that in words.
 fn highest_ratio(autoscaler: &HorizontalAutoscaler, facts: &Facts) -> Option<(f64, String)> {
     let ratios = autoscaler.metrics.iter().zip(&facts.readings).filter_map(|(metric, reading)| {
@@ -118,7 +116,7 @@ fn standing(id: &ObjectRef, autoscaler: &HorizontalAutoscaler, facts: &Facts, cu
         Finding::stuck(Code::HpaHeldByPolicy, id, format!("{calls}, and behavior.{field} is Disabled"), fix)
             .at_most(if is_up { Severity::Warning } else { Severity::Info })
     } else if has_reason("AbleToScale=True", "Stabilized") {
-        let window = rules.map_or(DOWN_WINDOW, |rules| rules.window);
+        let window = rules.map_or(HorizontalAutoscaler::DOWN_WINDOW, |rules| rules.window);
         let message = format!("{calls}, and that must hold for the stabilisation window of {}", roughly(window));
         Finding {
             fix: Fix::new(

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use model::{Code, Kind, Node, ObjectRef, Pod, PodRole, Reason, Symbol, counted, well_known};
+use model::{
+    Code, Kind, Node, ObjectRef, Pod, PodRole, Reason, Symbol, counted, well_known, well_known::SAFE_TO_EVICT,
+};
 use planner::by_hand::{Options, forecast};
 use serde_json::json;
 
@@ -13,7 +15,6 @@ use crate::{
     fix::{command, kubectl},
 };
 
-const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// After this, Kubernetes detaches a volume from a node that is down without its word.
 const DETACH_TIMEOUT: Duration = Duration::from_mins(6);
 

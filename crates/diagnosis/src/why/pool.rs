@@ -146,7 +146,7 @@ impl<'a> Inquiry<'_, 'a> {
             return vec![Finding::stuck(
                 Code::InvalidSpec,
                 &id,
-                format!("the pool is frozen: {problem}"),
+                format!("the pool is set aside: {problem}"),
                 Fix::new("Correct its spec", [kubectl("edit", &id, &[])]),
             )];
         };

@@ -148,7 +148,7 @@ fn advice(code: Code, pod: &Pod) -> String {
         }
         Code::HostPortTaken => "Use another host port, or a Service in its place".into(),
         Code::Expendable => "If it should get a node of its own, give it a higher priority".into(),
-        Code::ClusterLimit | Code::PriceUnknown => "Raise that limit of the Autoscaler, if you can afford it".into(),
+        Code::AutoscalerLimit | Code::PriceUnknown => "Raise that limit of the Autoscaler, if you can afford it".into(),
         Code::NoPools => "Add a node, or a NodePool that may grow".into(),
         Code::NotModelled => "Go by what its scheduler or its device driver says".into(),
         _ => "Mend or add a pool that can take it".into(),
@@ -253,7 +253,7 @@ impl<'a> Inquiry<'_, 'a> {
             verdict.refusals.first().map(|(misfit, _)| misfit.reason()).filter(|_| refusal.code == Code::NoPools);
         let Reason { code, message } = nearest.as_ref().unwrap_or(refusal);
         let command =
-            (*code == Code::ClusterLimit).then(|| kubectl("edit", &named(Kind::Autoscaler, &"default".into()), &[]));
+            (*code == Code::AutoscalerLimit).then(|| kubectl("edit", &named(Kind::Autoscaler, &"default".into()), &[]));
         Finding::stuck(*code, subject, message, Fix::new(advice(*code, pod), command))
     }
 

@@ -79,7 +79,7 @@ fn of_pending_pods() -> Vec<Case> {
         (PoolAtMaximum, on(std::slice::from_ref(&plain)), vec![roomy.clone()]),
         (PoolNotAutoscaled, on(&[plain.clone(), fixed]), vec![roomy.clone()]),
         (
-            ClusterLimit,
+            AutoscalerLimit,
             on(&[plain.clone(), roomy.clone(), settings(json!({"limits": {"maxNodes": 1}}))]),
             vec![settings(json!({}))],
         ),
@@ -388,7 +388,7 @@ fn of_nodes_pools_and_budgets() -> Vec<Case> {
         ),
         (
             "pool/a",
-            ClusterLimit,
+            AutoscalerLimit,
             base(&[pool("a", "a", 3, 3), settings(json!({"limits": {"maxNodes": 2}}))]),
             vec![pool("a", "a", 2, 3)],
         ),
@@ -401,7 +401,7 @@ fn of_nodes_pools_and_budgets() -> Vec<Case> {
         (
             "pool/a",
             RollHalted,
-            base(&[roll(json!({"code": "pods-not-ready", "message": "no"}))]),
+            base(&[roll(json!({"code": "moved-pods-not-ready", "message": "no"}))]),
             vec![roll(Value::Null)],
         ),
         (

@@ -217,6 +217,6 @@ pub(crate) fn decode(name: &Symbol, meta: Meta, json: &str) -> Result<Object, Pr
     Ok(Object::Autoscaler(Box::new(Autoscaler { meta, settings: Ok(settings), status: status_of(json) })))
 }
 
-pub(crate) fn frozen(meta: Meta, json: &str, problem: String) -> Object {
+pub(crate) fn set_aside(meta: Meta, json: &str, problem: String) -> Object {
     Object::Autoscaler(Box::new(Autoscaler { meta, settings: Err(problem), status: status_of(json) }))
 }

@@ -307,7 +307,7 @@ pub(crate) fn decode(name: &Symbol, metadata: &Metadata, json: &str) -> Result<O
     Ok(Object::Pool(Box::new(Pool { name: name.clone(), meta, spec: Ok(spec), controls, status: status_of(json) })))
 }
 
-pub(crate) fn frozen(name: &Symbol, meta: Meta, json: &str, problem: String) -> Object {
+pub(crate) fn set_aside(name: &Symbol, meta: Meta, json: &str, problem: String) -> Object {
     Object::Pool(Box::new(Pool {
         name: name.clone(),
         meta,

@@ -212,6 +212,6 @@ pub(crate) fn decode(name: &Symbol, metadata: &Metadata, json: &str) -> Result<O
     })))
 }
 
-pub(crate) fn frozen(name: &Symbol, meta: Meta, json: &str, problem: String) -> Object {
+pub(crate) fn set_aside(name: &Symbol, meta: Meta, json: &str, problem: String) -> Object {
     Object::Rule(Box::new(Rule { name: name.clone(), meta, spec: Err(problem), status: status_of(json) }))
 }

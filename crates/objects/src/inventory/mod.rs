@@ -59,13 +59,6 @@ impl Inventory {
         }
     }
 
-    /// The snapshot that one text of manifests describes.
-    pub fn of_manifests(text: &str) -> Result<(Snapshot, Notes), InputError> {
-        let (mut inventory, mut notes) = (Inventory::new("default"), Notes::default());
-        crate::read_bytes("input", text.into(), &mut notes, &mut |document, notes| inventory.add(document, notes))?;
-        Ok((inventory.finish(&mut notes)?, notes))
-    }
-
     /// A bad live object is reported and the rest carry on. Add live objects before files.
     pub fn add_live(&mut self, kind: Kind, json: &str, notes: &mut Notes) {
         self.live = true;

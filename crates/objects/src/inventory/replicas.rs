@@ -17,12 +17,7 @@ impl Inventory {
     /// The workload that a user would say a pod belongs to: a Deployment rather than its ReplicaSet.
     fn workload_of(&self, pod: &model::Pod) -> Option<ObjectRef> {
         let controller = pod.controller()?;
-        let by_name = || {
-            let hash = pod.shape.labels.get(TEMPLATE_HASH)?;
-            let name = controller.key.name.strip_suffix(hash.as_str())?.strip_suffix('-')?;
-            Some(ObjectRef { kind: Kind::Deployment, key: Key::new(&pod.key.namespace, &name.into()) })
-        };
-        let deployment = self.deployment_of(&controller).or_else(by_name);
+        let deployment = self.deployment_of(&controller).or_else(|| pod.deployment_by_name());
         deployment.filter(|id| self.workloads.contains_key(id)).or(Some(controller))
     }
 

@@ -65,7 +65,7 @@ pub(super) fn recognise(document: &Document<'_>, wanted: &[Kind], notes: &mut No
             _ => {}
         }
     }
-    let shadows = Kind::ALL.iter().any(|kind| kind.name() == name);
+    let shadows = Kind::named(name).is_some();
     *notes.skipped.entry(if shadows { format!("{name}.{group}") } else { name.into() }).or_default() += 1;
 
     Ok(None)

@@ -229,7 +229,7 @@ pub(crate) fn read(kind: Kind, json: &str) -> Facts {
 pub(crate) fn warning(json: &str) -> Option<(ObjectRef, Observation)> {
     let event = parse::<Event>(json).ok().filter(|event| event.r#type == "Warning")?;
     let Subject { kind, namespace, name } = event.involved_object;
-    let kind = *Kind::ALL.iter().find(|known| known.name() == kind)?;
+    let kind = Kind::named(&kind)?;
     let key = Key { namespace: if kind.is_namespaced() { namespace } else { Symbol::default() }, name };
     let time = event.last_timestamp.or(event.event_time).unwrap_or_default();
     Some((ObjectRef { kind, key }, Observation::new(time, event.r#type, &event.reason, &event.message)))

@@ -4,14 +4,12 @@ use model::Snapshot;
 use poolwright_objects::{InputError, Inventory, Notes, crd, read_bytes, read_paths};
 use serde_json::{Value, json};
 
-use crate::{error, pod, pod_with, read};
+use crate::{error, pod, pod_with, read, try_read};
 
 const POD: &str = "# café\napiVersion: v1\nkind: Pod\nmetadata:\n  name: p\nspec:\n  containers:\n  - resources:\n      requests: {cpu: 250m}\n";
 
 fn snapshot_of(bytes: Vec<u8>) -> Result<Snapshot, InputError> {
-    let (mut inventory, mut notes) = (Inventory::new("default"), Notes::default());
-    read_bytes("input", bytes, &mut notes, &mut |document, notes| inventory.add(document, notes))?;
-    inventory.finish(&mut notes)
+    Ok(try_read(bytes)?.0)
 }
 
 /// What kubectl would send for the YAML of a field called `data`.

@@ -131,7 +131,7 @@ fn a_slip_in_a_decisive_field_of_kubernetes_own_kinds_is_a_warning() {
 }
 
 #[test]
-fn a_bad_live_pool_is_frozen_with_its_status_and_a_bad_pod_keeps_its_node() {
+fn a_bad_live_pool_is_set_aside_with_its_status_and_a_bad_pod_keeps_its_node() {
     let pool = json!({"metadata": {"name": "p", "uid": "1"}, "spec": {"size": -5}, "status": {"target": 3}});
     let Some((_, Object::Pool(pool))) = Translator::standalone(Kind::NodePool, &pool.to_string()) else { panic!() };
     assert!(pool.spec.unwrap_err().starts_with("spec.size: ") && pool.status.target == 3);

@@ -76,7 +76,7 @@ fn delete_machine(case: &Case<'_, '_>, machine: &Machine, draft: &mut Draft) {
     if claimant.is_some() && claimant != case.host {
         return case.give_back(
             Phase::Cancelled,
-            Reason::new(Code::NodeReplaced, "the machine has registered a new node"),
+            Reason::new(Code::NodeChanged, "the machine has registered a new node"),
             draft,
         );
     }
@@ -126,7 +126,7 @@ fn objection(case: &Case<'_, '_>, check: &NodeCheck, draft: &mut Draft) -> Optio
     }
     let node = check.node.as_ref()?;
     if Some(&node.meta.uid) != case.operation.spec.node_uid.as_ref() || !node.has_taint(well_known::REMOVING_TAINT) {
-        return Some(Reason::new(Code::NodeReplaced, "the machine's node is not a tainted one that was drained"));
+        return Some(Reason::new(Code::NodeChanged, "the machine's node is not a tainted one that was drained"));
     }
     blockers::marked(node, case.terms.motive, now)
 }

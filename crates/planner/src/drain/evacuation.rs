@@ -79,7 +79,7 @@ impl<'a> Evacuation<'a> {
 /// Starts the replacement of a pod that has asked for that, and says so until it is Ready.
 fn await_surge(snapshot: &Snapshot, pod: &Pod, draft: &mut Draft) -> Option<Reason> {
     let waiting =
-        || Reason::new(Code::WaitingForReplacements, format!("the replacement of {} must be Ready first", pod.key));
+        || Reason::new(Code::WaitingForNewPods, format!("the replacement of {} must be Ready first", pod.key));
     if let Some(release) = &pod.released {
         return (!singleton::is_replaced(snapshot, pod, release)).then(waiting);
     }

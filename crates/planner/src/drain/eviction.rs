@@ -245,12 +245,12 @@ impl<'a> Drain<'_, 'a> {
         let snapshot = self.case.fleet.snapshot;
         self.case.operation.spec.workloads.iter().find_map(|(workload, &before)| {
             let [kind, namespace, name] = workload.split('/').collect::<Vec<_>>()[..] else { return None };
-            let kind = *Kind::ALL.iter().find(|known| known.name() == kind)?;
+            let kind = Kind::named(kind)?;
             let id = ObjectRef { kind, key: Key::new(&namespace.into(), &name.into()) };
             let (wanted, ready) = (before.min(snapshot.controllers.get(&id)?.replicas), budgets.ready(&id));
             (ready < wanted - wanted / 10).then(|| {
                 Reason::new(
-                    Code::PodsNotReady,
+                    Code::MovedPodsNotReady,
                     format!("{id} has {ready} Ready pods, and had {before} before the drain"),
                 )
             })

@@ -81,7 +81,7 @@ pub(crate) fn advance<'a>(disruptor: &mut Disruptor<'_, 'a>, needed_again: &[Hos
         match (operation.status.phase, host) {
             (Phase::Deleting, _) => deletion::advance(&case, draft),
             (Phase::Restoring, _) => replacement::restore(&case, draft),
-            (_, None) => cancel(Code::NodeReplaced, "the node is gone", draft),
+            (_, None) => cancel(Code::NodeChanged, "the node is gone", draft),
             (_, Some(host)) if needed_again.contains(&host) => {
                 cancel(Code::NeededForPods, "pending pods need it after all", draft)
             }

@@ -130,7 +130,7 @@ impl<'a> Fleet<'a> {
     /// Why a pool by this name is not among `pools`.
     pub fn why_no_pool(&self, name: &Symbol) -> Reason {
         match self.snapshot.pools.get(name).map(|pool| &pool.spec) {
-            Some(Err(problem)) => Reason::new(Code::InvalidSpec, format!("pool {name} is frozen: {problem}")),
+            Some(Err(problem)) => Reason::new(Code::InvalidSpec, format!("pool {name} is set aside: {problem}")),
             _ => Reason::new(Code::PoolDeleted, format!("there is no pool {name}")),
         }
     }
@@ -160,8 +160,8 @@ impl<'a> Fleet<'a> {
         for pool in &self.pools {
             totals.add(&pool.template.capacity, pool.template.price, pool.without_node as i32);
         }
-        for frozen in self.snapshot.pools.values().filter(|pool| pool.spec.is_err()) {
-            totals.add(&Resources::default(), None, frozen.status.target.saturating_sub(frozen.status.nodes) as i32);
+        for invalid in self.snapshot.pools.values().filter(|pool| pool.spec.is_err()) {
+            totals.add(&Resources::default(), None, invalid.status.target.saturating_sub(invalid.status.nodes) as i32);
         }
         totals
     }

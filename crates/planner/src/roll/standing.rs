@@ -6,7 +6,7 @@ use model::{Ability, Code, Mode, Operation, Phase, Reason, RollStatus, Snapshot,
 use crate::fleet::{Fleet, Member, PoolView, Standing};
 
 /// Trying again would only do the same harm to another node.
-const HALTING: [Code; 4] = [Code::NeverJoined, Code::NeverUsable, Code::ReplacementOutdated, Code::PodsNotReady];
+const HALTING: [Code; 4] = [Code::NeverJoined, Code::NeverUsable, Code::ReplacementOutdated, Code::MovedPodsNotReady];
 
 fn operations<'a>(pool: &PoolView<'a>, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Operation> + Clone {
     let name = pool.name();

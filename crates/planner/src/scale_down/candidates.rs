@@ -108,7 +108,7 @@ fn saving<'p>(
     } else if member.drift.is_none() && pool.surged > 0 && member.node.unneeded_since().is_none() {
         Err(Reason::new(Code::NeededForPods, "it may be the replacement of a node that has yet to be drained"))
     } else if member.standing == Standing::Unready {
-        Ok(Reason::new(Code::Unready, "it is not Ready, and no pod needs it"))
+        Ok(Reason::new(Code::EmptyUnready, "it is not Ready, and no pod needs it"))
     } else if utilisation > threshold && !settings.consolidation {
         Err(Reason::new(Code::Utilized, requested()))
     } else if pods.clone().next().is_none() {

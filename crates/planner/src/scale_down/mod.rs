@@ -193,7 +193,7 @@ impl Floors {
             ("minMemory", limits.min_memory, self.totals.memory - capacity.memory),
         ] {
             if min.is_some_and(|min| left < min) {
-                return Err(Reason::new(Code::ClusterLimit, format!("the cluster would fall below limits.{field}")));
+                return Err(Reason::new(Code::AutoscalerLimit, format!("the cluster would fall below limits.{field}")));
             }
         }
         Ok(cause)
@@ -224,12 +224,15 @@ fn delay(fleet: &Fleet<'_>, candidate: &Candidate<'_>, cause: Code, draft: &mut 
             .map(|time| Reason::new(code, format!("{text}, until {}", time.whole_seconds())))
     };
     if is_for_cost(cause) {
-        let wait =
-            if cause == Code::Unready { settings.scale_down_unready_time } else { settings.scale_down_unneeded_time };
+        let wait = if cause == Code::EmptyUnready {
+            settings.scale_down_unready_time
+        } else {
+            settings.scale_down_unneeded_time
+        };
         let Some(since) = member.node.unneeded_since() else {
             return Some(Reason::new(Code::NotUnneededLongEnough, "it has just become unneeded"));
         };
-        let since = if cause == Code::Unready { since.max(member.node.ready_changed) } else { since };
+        let since = if cause == Code::EmptyUnready { since.max(member.node.ready_changed) } else { since };
         let waiting = until(Some(since + wait), Code::NotUnneededLongEnough, "it is unneeded, and must stay so")
             .or_else(|| until(history.quiet_until, Code::RecentScaleUp, "nodes were added lately, so none is removed"))
             .or_else(|| {

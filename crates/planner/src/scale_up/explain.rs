@@ -37,7 +37,7 @@ pub(super) fn unplaced(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>, draft: &m
             let message = format!("it has {size} of {}: {}", model::counted(least as usize, "node"), why.message);
             draft.plan.undersized.push((pool.name().clone(), Reason::new(why.code, message)));
         }
-        if let Some(limit) = packer.room.why_not(at).filter(|reason| reason.code == Code::ClusterLimit)
+        if let Some(limit) = packer.room.why_not(at).filter(|reason| reason.code == Code::AutoscalerLimit)
             && (size < least || packer.batches.iter().any(|batch| batch.left() > 0 && batch.hostable[at]))
         {
             draft.plan.notices.push(pool.notice("MaxNodesTotalReached", &limit).warning());
@@ -64,10 +64,10 @@ fn nearness(code: Code) -> u8 {
 /// The code is the nearest miss's, and the message has every pool's reason.
 pub(super) fn by_pool(fleet: &Fleet<'_>, packer: &mut Packer<'_, '_>, batch: usize) -> Reason {
     let mut reasons: Vec<(Reason, Vec<&str>)> = Vec::new();
-    let frozen = fleet.snapshot.pools.values().filter(|pool| pool.spec.is_err());
-    let frozen = frozen.map(|pool| (&pool.name, Reason::new(Code::InvalidSpec, "its spec is invalid")));
+    let invalid = fleet.snapshot.pools.values().filter(|pool| pool.spec.is_err());
+    let invalid = invalid.map(|pool| (&pool.name, Reason::new(Code::InvalidSpec, "its spec is invalid")));
     let valid = fleet.pools.iter().enumerate().map(|(at, pool)| (pool.name(), of_pool(pool, packer, batch, at)));
-    for (name, reason) in valid.chain(frozen) {
+    for (name, reason) in valid.chain(invalid) {
         match reasons.iter_mut().find(|(known, _)| *known == reason) {
             Some((_, pools)) => pools.push(name),
             None => reasons.push((reason, vec![name])),

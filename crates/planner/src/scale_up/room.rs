@@ -157,7 +157,7 @@ impl<'f, 'a> Room<'f, 'a> {
                 Code::NodeShapeUnknown,
                 format!("its nodes have no known size to check against limits.{field}"),
             ),
-            _ => Reason::new(Code::ClusterLimit, format!("another node would exceed limits.{field}")),
+            _ => Reason::new(Code::AutoscalerLimit, format!("another node would exceed limits.{field}")),
         })
     }
 }

@@ -221,7 +221,7 @@ fn a_node_that_pods_work_on_is_not_removed_for_lacking_a_device() {
 fn a_machine_whose_node_only_the_api_server_knows_is_not_deleted() {
     let mut scene = Scene::new([pool("p", 4.0), pod("web", 1.0)]);
     scene.uncached_nodes.push(model::Node { provider_id: ProviderId::normalise("p-1"), ..Default::default() });
-    assert_eq!(scene.wait("16m").removals(), [(Phase::Cancelled, Code::NodeReplaced)]);
+    assert_eq!(scene.wait("16m").removals(), [(Phase::Cancelled, Code::NodeChanged)]);
     assert!(scene.deleted.is_empty());
 }
 

@@ -90,7 +90,7 @@ fn replicas_without_a_budget_move_one_by_one() {
     assert_eq!(scene.wait("10s").evicted, ["web-1"]);
     assert_eq!(scene.delete_pod("web-1").wait("1s").evicted.len(), 1);
     let starting = running("web-3", 0.1, "p-2").with(json!({"status": {"conditions": []}}));
-    assert_eq!(scene.add([starting]).wait("60s").removals(), [(Phase::Draining, Code::WaitingForReplacements)]);
+    assert_eq!(scene.add([starting]).wait("60s").removals(), [(Phase::Draining, Code::WaitingForNewPods)]);
     scene.pod("web-3").ready = true;
     assert_eq!(scene.settle().evicted, ["web-1", "web-2"]);
 }

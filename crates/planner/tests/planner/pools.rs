@@ -143,7 +143,7 @@ fn a_pool_that_cannot_reach_its_minimum_says_why() {
         scene.preview().undersized[0].1.message,
         "it has 1 of 3 nodes: another node would exceed limits.maxNodes"
     );
-    assert_eq!(scene.settle().condition("p", "NeedsAttention"), "True ClusterLimit");
+    assert_eq!(scene.settle().condition("p", "NeedsAttention"), "True AutoscalerLimit");
 }
 
 #[test]

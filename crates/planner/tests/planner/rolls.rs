@@ -105,7 +105,7 @@ fn so_do_pods_that_do_not_come_back_on_the_new_node() {
     scene.bind_pods();
     scene.pod("web-1").ready = false;
     assert!(!scene.wait("1h").deleted.contains(&"p-1".into()));
-    assert_eq!(scene.status("p").roll.as_ref().unwrap().halted.as_ref().unwrap().code, Code::PodsNotReady);
+    assert_eq!(scene.status("p").roll.as_ref().unwrap().halted.as_ref().unwrap().code, Code::MovedPodsNotReady);
     // The pod is moved once more, off the canary, which is given up.
     assert_eq!(scene.evicted, ["web-1", "web-1"]);
 }

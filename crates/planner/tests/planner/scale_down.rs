@@ -98,7 +98,7 @@ fn nodes_pools_and_settings_can_each_forbid_removal() {
         (pool("p", 4.0).spec(json!({"minSize": -5})), Code::InvalidSpec),
         (settings(json!({"paused": true})), Code::Paused),
         (settings(json!({"scaleDownDisabled": true})), Code::ScaleDownDisabled),
-        (settings(json!({"limits": {"minCpu": 5}})), Code::ClusterLimit),
+        (settings(json!({"limits": {"minCpu": 5}})), Code::AutoscalerLimit),
         (settings(json!({"protectSingletons": true})), Code::Singleton),
         (settings(json!({"expander": "nonsense"})), Code::InvalidSpec),
     ] {

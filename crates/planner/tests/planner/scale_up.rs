@@ -183,7 +183,7 @@ fn every_cluster_limit_counts_the_nodes_that_exist() {
             running("old", 4.0, "p-1"),
         ];
         let plan = Scene::new(objects).with_nodes("p", 1).add(replicas("web", 3, 4.0)).preview();
-        assert_eq!((plan.adds().as_str(), plan.leaves()), ("p+2", vec![Code::ClusterLimit]), "{limits}");
+        assert_eq!((plan.adds().as_str(), plan.leaves()), ("p+2", vec![Code::AutoscalerLimit]), "{limits}");
     }
     let unpriced = Scene::new([pool("p", 4.0), settings(json!({"limits": {"maxHourlyCost": "100"}})), pod("web", 1.0)]);
     assert_eq!(unpriced.preview().leaves(), [Code::PriceUnknown]);

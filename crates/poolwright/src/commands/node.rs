@@ -100,7 +100,7 @@ async fn managing_pool(connection: &Connection, node: &Node) -> Result<Symbol> {
         )));
     };
     match connection.pool(pool).await?.spec {
-        Err(problem) => Err(blocked(format!("its pool {pool} is frozen: {problem}"))),
+        Err(problem) => Err(blocked(format!("its pool {pool} is set aside: {problem}"))),
         Ok(spec) if spec.mode != Mode::Manage => {
             Err(blocked(format!("the mode of its pool {pool} is {:?}, not Manage", spec.mode)))
         }

@@ -84,7 +84,7 @@ async fn revert(connection: &Connection, pool: &Pool) -> Result<()> {
             "Pool {name} is no longer replaced by {successor}. Its nodes are uncordoned, and it grows back."
         ));
     }
-    let spec = pool.spec.as_ref().map_err(|problem| blocked(format!("pool {name} is frozen: {problem}")))?;
+    let spec = pool.spec.as_ref().map_err(|problem| blocked(format!("pool {name} is set aside: {problem}")))?;
     // A second revert would go back to what the first one backed out of.
     if pool.controls.reverted == Some(pool.meta.generation) {
         return say(&format!("Pool {name} is reverted already."));
@@ -152,7 +152,7 @@ async fn check(connection: &Connection, Replacement { old, new, force, .. }: &Re
     ensure!(old != new, "a pool cannot replace itself; change its spec, and it is rolled");
     for (name, needs_removal) in [(old, true), (new, false)] {
         let pool = connection.pool(name).await?;
-        let spec = pool.spec.map_err(|problem| blocked(format!("pool {name} is frozen: {problem}")))?;
+        let spec = pool.spec.map_err(|problem| blocked(format!("pool {name} is set aside: {problem}")))?;
         if spec.provider.is_none() || spec.mode == Mode::Observe || (needs_removal && spec.mode != Mode::Manage) {
             return Err(blocked(format!("pool {name} needs a provider and `mode: Manage`")));
         }

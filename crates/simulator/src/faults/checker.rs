@@ -248,7 +248,7 @@ impl Checker {
             .count() as u32;
         let most = self.lately(Some(pool), world.now) + surges;
         require(target <= most, Rule::CapsHold, world, || format!("{pool} has {target} machines, above {most}"))?;
-        let cap = stored.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok()?.limits.max_nodes);
+        let cap = stored.settings().and_then(|settings| settings.limits.max_nodes);
         // Nobody watches the machines of a pool that has been let go of, until they register.
         let unseen = world.cloud.groups.values().filter(|known| !stored.pools.contains_key(&known.pool));
         let unseen = unseen
@@ -263,7 +263,7 @@ impl Checker {
     fn check_start(&mut self, world: &World, started: &Operation) -> Result<(), Violation> {
         self.count(&format!("{:?}", started.spec.r#type));
         self.count(&format!("for {}", started.spec.cause));
-        let settings = world.stored.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
+        let settings = world.stored.settings();
         let limit = settings.map_or(u32::MAX, |settings| settings.disruption_budget.of(self.lately(None, world.now)));
         let open = world.stored.operations.values().filter(|operation| operation.is_open());
         // A repair whose drain is stuck holds up no other.

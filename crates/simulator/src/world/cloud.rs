@@ -82,7 +82,7 @@ impl World {
     }
 
     pub fn price(&self, pool: Option<&Symbol>, node_type: Option<&Symbol>) -> Option<Money> {
-        let settings = self.stored.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
+        let settings = self.stored.settings();
         let of_pool = pool.and_then(|pool| self.stored.pools.get(pool)).and_then(|pool| {
             let spec = pool.spec.as_ref().ok()?;
             let is_its_type = node_type

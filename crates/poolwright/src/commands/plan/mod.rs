@@ -54,7 +54,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let millis = started.elapsed().as_secs_f64() * 1000.0;
     let savings = planner::savings(&snapshot, now, &plan);
     note_catalogue(&snapshot, &mut notes);
-    let settings = snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
+    note_pace(&snapshot, &plan, &mut notes);
+    let settings = snapshot.settings();
     if plan.placed_pods > 0
         && settings.is_some_and(|settings| settings.headroom.iter().any(|entry| entry.survives_zone_loss))
     {
@@ -90,8 +91,17 @@ fn disrupted<'a>(plan: &'a Plan, snapshot: &'a Snapshot) -> impl Iterator<Item =
     plan.removals.iter().chain(&plan.replacements).chain(&plan.reboots).map(|removal| &removal.node).chain(tainted)
 }
 
+fn note_pace(snapshot: &Snapshot, plan: &Plan, notes: &mut Notes) {
+    let most = snapshot.settings().cloned().unwrap_or_default().limits.max_nodes_per_minute;
+    let added: u32 = plan.launches.iter().map(|launch| launch.nodes).sum();
+    if added > most {
+        let last = counted(((added - 1) / most.max(1)) as usize, "minute");
+        notes.warn(format!("limits.maxNodesPerMinute is {most}, so the last of these nodes is ordered after {last}"));
+    }
+}
+
 pub(super) fn note_catalogue(snapshot: &Snapshot, notes: &mut Notes) {
-    let settings = snapshot.autoscaler.as_ref().and_then(|autoscaler| autoscaler.settings.as_ref().ok());
+    let settings = snapshot.settings();
     let own_types = settings.map_or(&[][..], |settings| &settings.node_types);
     for own in own_types.iter().filter(|own| catalogue::find(&own.name, &[]).is_none()) {
         let used = || snapshot.pools.values().filter_map(|pool| pool.spec.as_ref().ok()?.make.node_type.as_deref());

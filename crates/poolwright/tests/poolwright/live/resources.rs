@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::cluster::*;
 
 #[tokio::test]
-async fn bad_pools_are_refused_or_frozen_while_the_others_carry_on() {
+async fn bad_pools_are_refused_or_set_aside_while_the_others_carry_on() {
     let mut cluster = Cluster::start().await;
     for (spec, expected) in [
         (json!({"minSize": 10}), "minSize must not be above maxSize"),

@@ -4,8 +4,6 @@ use std::{collections::VecDeque, time::Duration};
 
 use model::{HorizontalAutoscaler, ScalingRules, SelectPolicy, Time};
 
-/// Without a `behavior`.
-const DOWN_WINDOW: Duration = Duration::from_mins(5);
 const LONGEST_PERIOD: Duration = Duration::from_mins(30);
 
 #[derive(Default)]
@@ -29,7 +27,10 @@ impl Memory {
     }
 
     pub fn limit(&mut self, spec: &HorizontalAutoscaler, current: u32, proposed: u32, now: Time) -> u32 {
-        let [up, down] = spec.behavior.as_ref().map_or([DOWN_WINDOW; 2], |[up, down]| [up.window, down.window]);
+        let [up, down] = spec
+            .behavior
+            .as_ref()
+            .map_or([HorizontalAutoscaler::DOWN_WINDOW; 2], |[up, down]| [up.window, down.window]);
         self.recommendations.pop_back_if(|(_, last)| *last == proposed);
         while self.recommendations.pop_front_if(|(time, _)| *time + up.max(down) <= now).is_some() {}
         let within = |window: Duration| {
