@@ -8,12 +8,13 @@ use model::{Kind, ObjectRef};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use crate::throttle::{Lane, Rate, Throttle};
+use crate::throttle::{LONGEST_RETRY_AFTER, Lane, Rate, Throttle};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const PAGE: usize = 500;
-/// How often a page is asked for again after a 429. The throttle sees to the pause.
-const THROTTLED_TRIES: u32 = 5;
+/// How often a page is asked for again. Giving up means starting from the first.
+const PAGE_RETRIES: u32 = 5;
+const PAGE_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -69,10 +70,18 @@ pub(crate) fn query(path: &str, pairs: &[(&str, &str)]) -> String {
     format!("{path}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
 }
 
-async fn in_time<T>(call: impl Future<Output = Result<T, kube::Error>>) -> Result<T, Failure> {
-    Ok(tokio::time::timeout(DEADLINE, call)
+/// A refusal that asks for a pause is reported after it, so that nobody repeats the request sooner.
+async fn in_time<T>(call: impl Future<Output = Result<T, kube::Error>>, heeds_advice: bool) -> Result<T, Failure> {
+    let answer = tokio::time::timeout(DEADLINE, call)
         .await
-        .map_err(|_| Failure::unanswered("the API server did not answer in time"))??)
+        .map_err(|_| Failure::unanswered("the API server did not answer in time"))?;
+    if let Err(kube::Error::Api(status)) = &answer
+        && let Some(details) = &status.details
+        && heeds_advice
+    {
+        tokio::time::sleep(Duration::from_secs(details.retry_after_seconds.into()).min(LONGEST_RETRY_AFTER)).await;
+    }
+    Ok(answer?)
 }
 
 impl Api {
@@ -95,7 +104,15 @@ impl Api {
 
     pub async fn get(&self, path: &str) -> Result<String, Failure> {
         let request = Request::get(path).extension(self.lane).body(Vec::new());
-        in_time(self.client.request_text(request.map_err(Failure::unanswered)?)).await
+        self.read(self.client.request_text(request.map_err(Failure::unanswered)?)).await
+    }
+
+    async fn read<T>(&self, call: impl Future<Output = Result<T, kube::Error>>) -> Result<T, Failure> {
+        let can_wait = self.lane != Lane::Lease;
+        if can_wait {
+            self.throttle.await_end_of_pause().await;
+        }
+        in_time(call, can_wait).await
     }
 
     /// A PATCH with a list for a body is a JSON patch, and with a mapping a merge patch.
@@ -110,9 +127,11 @@ impl Api {
             .method(method)
             .extension(self.lane)
             .uri(query(path, &[("fieldManager", "poolwright")]))
-            .header(CONTENT_TYPE, content_type);
-        in_time(self.client.request_text(request.body(body.to_string().into_bytes()).map_err(Failure::unanswered)?))
-            .await
+            .header(CONTENT_TYPE, content_type)
+            .body(body.to_string().into_bytes());
+        // A refused eviction has its own back-off.
+        let heeds_advice = self.lane != Lane::Lease && !path.ends_with("/eviction");
+        in_time(self.client.request_text(request.map_err(Failure::unanswered)?), heeds_advice).await
     }
 
     pub async fn list(&self, kind: Kind, fields: Option<&str>, each: impl FnMut(&str)) -> Result<(), Failure> {
@@ -145,7 +164,7 @@ impl Api {
             ("resourceVersion", version),
             ("timeoutSeconds", &seconds),
         ];
-        in_time(self.client.request_stream(
+        self.read(self.client.request_stream(
             Request::get(query(&collection(kind), &options)).body(Vec::new()).map_err(Failure::unanswered)?,
         ))
         .await
@@ -195,15 +214,37 @@ impl Pages {
             ],
         );
         let mut answer = self.api.get(&path).await;
-        for _ in 0..THROTTLED_TRIES {
-            if matches!(answer, Err(Failure { status: Some(429), .. })) {
-                answer = self.api.get(&path).await;
+        for _ in 0..PAGE_RETRIES {
+            match answer {
+                Err(Failure { status: Some(429), .. }) => {}
+                Err(Failure { status: None | Some(500..), .. }) if !next.is_empty() => {
+                    tokio::time::sleep(PAGE_RETRY_PAUSE).await
+                }
+                _ => break,
             }
+            answer = self.api.get(&path).await;
         }
         let Page { metadata, items } = serde_json::from_str(&answer?)
             .map_err(|error| Failure::unanswered(format!("the answer is no list: {error}")))?;
         (self.next, self.version) =
             (Some(metadata.r#continue).filter(|next| !next.is_empty()), metadata.resource_version);
         Ok(Some(items.unwrap_or_default()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_is_reported_after_the_pause_that_it_asks_for() {
+        for (asked, heeds_advice, waited) in [(7, true, 7), (7, false, 0), (0, true, 0), (u32::MAX, true, 60)] {
+            let status = serde_json::from_value(json!({"code": 429, "details": {"retryAfterSeconds": asked}})).unwrap();
+            let start = tokio::time::Instant::now();
+            let failure = in_time::<()>(async { Err(kube::Error::Api(status)) }, heeds_advice).await.unwrap_err();
+            assert_eq!((failure.status, start.elapsed().as_secs()), (Some(429), waited));
+        }
     }
 }

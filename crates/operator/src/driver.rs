@@ -54,8 +54,9 @@ impl Driver {
         self.tasks.spawn(async move {
             loop {
                 tokio::time::sleep(rivals::LOOK_EVERY).await;
+                let Ok(sighting) = rivals::look(&api).await else { continue };
                 // It fails only when the operator is stopping.
-                let _ = out.send((Kind::Deployment, Sighting::Autoscaler(rivals::look(&api).await))).await;
+                let _ = out.send((Kind::Deployment, Sighting::Autoscaler(sighting))).await;
             }
         });
     }

@@ -5,12 +5,18 @@ use std::time::Duration;
 use model::{AutoscalerSighting, Time};
 use serde_json::Value;
 
-use crate::api::Api;
+use crate::api::{Api, Failure};
 
 pub(crate) const LOOK_EVERY: Duration = Duration::from_mins(1);
+/// For the first look, before which nothing is done.
+pub(crate) const RETRY: Duration = Duration::from_secs(1);
 
-pub(crate) async fn look(api: &Api) -> Option<AutoscalerSighting> {
-    read(&api.get("/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status").await.ok()?.parse().ok()?)
+/// A failure says nothing of whether it is there.
+pub(crate) async fn look(api: &Api) -> Result<Option<AutoscalerSighting>, Failure> {
+    match api.get("/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status").await {
+        Err(Failure { status: Some(403 | 404), .. }) => Ok(None),
+        answer => Ok(read(&answer?.parse().map_err(Failure::unanswered)?)),
+    }
 }
 
 fn read(config_map: &Value) -> Option<AutoscalerSighting> {

@@ -117,7 +117,16 @@ impl Operator {
             driver.tasks.spawn(driver.fence.clone().guard(recording));
             events
         });
-        driver.engine.handle(Input::AutoscalerSighted(rivals::look(&self.api).await), crate::now());
+        while driver.fence.holds() {
+            match rivals::look(&self.api).await {
+                Ok(sighting) => {
+                    driver.engine.handle(Input::AutoscalerSighted(sighting), crate::now());
+                    break;
+                }
+                Err(failure) => self.health.report(Some(format!("cannot look for Cluster Autoscaler: {failure}"))),
+            }
+            tokio::time::sleep(rivals::RETRY).await;
+        }
         driver.look_for_rivals();
         while driver.fence.holds() {
             let was_synced = driver.engine.is_synced();

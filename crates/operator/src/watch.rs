@@ -13,6 +13,8 @@ use crate::api::{Api, Failure};
 /// The server ends each watch after this. One that outlives it is dead, however healthy its connection looks.
 const WATCH_LASTS: Duration = Duration::from_mins(2);
 const WATCH_OVERDUE: Duration = Duration::from_secs(15);
+/// The server accepts a watch first, and only then says that it cannot resume from that version.
+const ERROR_COMES_WITHIN: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
@@ -40,12 +42,21 @@ pub(crate) async fn watch(api: Api, kind: Kind, out: Sender<(Kind, Sighting)>) {
     let mut watcher = Watcher { api, kind, out, version: None, retry: FIRST_RETRY };
     while !watcher.out.is_closed() {
         if let Err(failure) = watcher.follow().await {
-            // Gone: the version is too old to resume from. Timeout: it is one that the server has not reached.
-            watcher.version.take_if(|_| matches!(failure.status, Some(410 | 504)));
+            watcher.version.take_if(|_| needs_list(&failure, watcher.retry));
             watcher.tell(Sighting::Lost(failure)).await;
             watcher.retry = (watcher.retry * 2).min(LONGEST_RETRY);
         }
         tokio::time::sleep(watcher.retry).await;
+    }
+}
+
+fn needs_list(failure: &Failure, retry: Duration) -> bool {
+    match failure.status {
+        // The version is too old, or one that the server has not reached.
+        Some(410 | 504) => true,
+        // After a long absence etcd may have been restored, and a watch from its future is silent.
+        None | Some(500..) => retry == LONGEST_RETRY,
+        Some(_) => false,
     }
 }
 
@@ -88,13 +99,18 @@ impl Watcher {
     }
 
     async fn follow(&mut self) -> Result<(), Failure> {
+        let is_listed = self.version.is_none();
         let version = match self.version.clone() {
             Some(version) => version,
             None => self.list().await?,
         };
         let mut lines = pin!(self.api.watch(self.kind, self.version.insert(version), WATCH_LASTS).await?.lines());
-        self.tell(Sighting::Resumed).await;
         let started = tokio::time::Instant::now();
+        if !is_listed && let Ok(line) = tokio::time::timeout(ERROR_COMES_WITHIN, lines.next()).await {
+            let Some(line) = line else { return Ok(()) };
+            self.deliver(&line.map_err(Failure::unanswered)?).await?;
+        }
+        self.tell(Sighting::Resumed).await;
         loop {
             let line = tokio::time::timeout_at(started + WATCH_LASTS + WATCH_OVERDUE, lines.next()).await;
             match line.map_err(|_| Failure::unanswered("the watch has stalled"))? {
@@ -136,5 +152,20 @@ impl Watcher {
         (self.version, self.retry) =
             (Some(metadata.resource_version).filter(|version| !version.is_empty()), FIRST_RETRY);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refused_version_or_a_long_absence_costs_a_new_list() {
+        let after = |retry| {
+            [Some(410), None, Some(503), Some(429), Some(403)]
+                .map(|status| needs_list(&Failure { status, message: String::new() }, retry))
+        };
+        assert_eq!(after(FIRST_RETRY), [true, false, false, false, false]);
+        assert_eq!(after(LONGEST_RETRY), [true, true, true, false, false]);
     }
 }

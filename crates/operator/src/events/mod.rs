@@ -8,11 +8,16 @@ use serde_json::json;
 use tokio::sync::mpsc::{self, UnboundedSender};
 
 use self::digest::Digest;
-use crate::{api::Api, throttle::Lane};
+use crate::{
+    api::{Api, Failure},
+    throttle::Lane,
+};
 
 /// Beyond this many waiting to be written, events are dropped.
 const QUEUE: usize = 1000;
 const LONGEST_MESSAGE: usize = 1024;
+/// After a 429. The event that tells of an overload meets one.
+const TRIES: u32 = 10;
 
 pub(crate) fn recorder(api: &Api) -> (UnboundedSender<Notice>, impl Future<Output = ()> + use<>) {
     let api = api.in_lane(Lane::Events);
@@ -58,7 +63,11 @@ async fn write(api: &Api, Notice { object, uid, reason, warning, message }: Noti
         "source": {"component": component}, "reportingComponent": component,
         "count": count, "firstTimestamp": now, "lastTimestamp": now,
     });
-    if let Err(failure) = api.send(Method::POST, &format!("/api/v1/namespaces/{namespace}/events"), &event).await {
-        tracing::debug!("the event {reason} on {object} was lost: {failure}");
+    for tries in 1..=TRIES {
+        match api.send(Method::POST, &format!("/api/v1/namespaces/{namespace}/events"), &event).await {
+            Ok(_) => return,
+            Err(Failure { status: Some(429), .. }) if tries < TRIES => {}
+            Err(failure) => return tracing::debug!("the event {reason} on {object} was lost: {failure}"),
+        }
     }
 }

@@ -27,7 +27,7 @@ pub(super) struct Bucket {
     share: f64,
     tokens: f64,
     filled: Instant,
-    paused_until: Instant,
+    pub paused_until: Instant,
 }
 
 impl Bucket {

@@ -11,7 +11,7 @@ use std::{
 
 use http::{
     Method, Request, Response, StatusCode,
-    header::{CONTENT_TYPE, RETRY_AFTER},
+    header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER},
 };
 use kube::{Client, client::Body, core::Status};
 use model::Overload;
@@ -23,7 +23,7 @@ use crate::metrics::family::{Counters, labels};
 
 /// A decision goes stale. A write that has waited this long is not sent, and the next plan may ask for it again.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
+pub(crate) const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
 
 /// A request's extension. Without one it is `Urgent`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,6 +69,12 @@ impl Throttle {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// A read waits here first, so that a pause does not use up its deadline.
+    pub async fn await_end_of_pause(&self) {
+        let end = self.state().bucket.paused_until;
+        tokio::time::sleep_until(end).await;
+    }
+
     async fn await_turn(&self, lane: Lane) {
         let Some(queue) = self.queues.get(lane as usize) else { return };
         let _head = queue.lock().await;
@@ -99,9 +105,11 @@ impl Throttle {
             return Err(kube::Error::Api(Status::failure(message, "TooManyRequests").with_code(429).boxed()));
         }
 
-        // A list or a watch may take its time.
-        let is_timed = method != Method::GET || request.uri().query().is_none();
-        let is_eviction = request.uri().path().ends_with("/eviction");
+        // A list or a watch may take its time, and an eviction waits while others update its budget.
+        let is_timed = match method {
+            Method::GET => request.uri().query().is_none(),
+            _ => !request.uri().path().ends_with("/eviction"),
+        };
         let mut answer = pin!(client.send(request));
         let (answer, is_slow) = match tokio::time::timeout(strain::SLOW, &mut answer).await {
             Ok(answer) => (answer, false),
@@ -114,22 +122,24 @@ impl Throttle {
             }
         };
         count(answer.as_ref().map_or("unanswered".into(), |answer| answer.status().as_u16().to_string()).as_str());
-        answer.inspect(|answer| self.hear(answer, is_eviction, is_slow))
+        answer.inspect(|answer| self.hear(answer, is_slow))
     }
 
-    fn hear<B>(&self, answer: &Response<B>, is_eviction: bool, is_slow: bool) {
+    fn hear<B>(&self, answer: &Response<B>, is_slow: bool) {
         let header = |name| answer.headers().get(name).and_then(|value| value.to_str().ok());
         // Load is shed in plain text. A budget, a webhook or a cache that is still filling refuses with a Status.
         let has_status = header(CONTENT_TYPE).is_some_and(|content| content.contains("json"));
-        let is_shed = answer.status() == StatusCode::TOO_MANY_REQUESTS && !has_status;
+        let is_turned_away = answer.status() == StatusCode::TOO_MANY_REQUESTS && !has_status;
+        // A server that is shutting down says the same, and closes the connection.
+        let is_shed = is_turned_away && header(CONNECTION) != Some("close");
         let (State { bucket, strain }, now) = (&mut *self.state(), Instant::now());
         if is_shed || !is_slow {
             strain.note(is_shed.then_some(Overload::Shedding), now);
         }
-        // A budget's advice is for that one eviction, which has its own back-off.
-        if !answer.status().is_success() && (is_shed || !is_eviction) {
+        // The advice in a Status is for that one request.
+        if !answer.status().is_success() && !has_status {
             let asked = header(RETRY_AFTER).and_then(|seconds| seconds.trim().parse().ok()).map(Duration::from_secs);
-            let pause = asked.or((answer.status() == StatusCode::TOO_MANY_REQUESTS).then_some(Duration::from_secs(1)));
+            let pause = asked.or(is_turned_away.then_some(Duration::from_secs(1)));
             pause.into_iter().for_each(|pause| bucket.pause_until(now + pause.min(LONGEST_RETRY_AFTER)));
         }
     }
@@ -163,27 +173,30 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn retry_after_holds_all_but_the_lease_unless_a_budget_said_it() {
-        for (answer, is_eviction, wait) in [
-            (refusal("text/plain", "7"), false, 7000),
-            (refusal("text/plain", "7"), true, 7000),
-            (refusal("application/json", "2"), false, 2000),
-            (refusal("application/json", "10"), true, 0),
-            (refusal("text/plain", "Fri, 25 Dec 2026 00:00:00 GMT"), false, 1000),
-            (refusal("text/plain", "18446744073709551615"), false, 60_000),
+    async fn retry_after_holds_all_but_the_lease_unless_it_is_about_one_request() {
+        for (answer, wait) in [
+            (refusal("text/plain", "7"), 7000),
+            (refusal("application/json", "10"), 0),
+            (refusal("text/plain", "Fri, 25 Dec 2026 00:00:00 GMT"), 1000),
+            (refusal("text/plain", "18446744073709551615"), 60_000),
         ] {
             let throttle = Throttle::new(Rate::default());
-            throttle.hear(&answer, is_eviction, false);
+            throttle.hear(&answer, false);
             assert_eq!(millis_until_turns(&throttle, &[Lane::Urgent, Lane::Lease]).await, [wait, 0], "{answer:?}");
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_shed_load_slows_the_rate() {
-        for (content, overload, last) in [("text/plain", Some(Overload::Shedding), 1200), ("application/json", None, 0)]
-        {
+        let mut shutting_down = refusal("text/plain", "0");
+        shutting_down.headers_mut().insert(CONNECTION, "close".parse().unwrap());
+        for (answer, overload, last) in [
+            (refusal("text/plain", "0"), Some(Overload::Shedding), 1200),
+            (refusal("application/json", "0"), None, 0),
+            (shutting_down, None, 0),
+        ] {
             let throttle = Throttle::new(Rate { qps: 10.0, burst: 4 });
-            (0..3).for_each(|_| throttle.hear(&refusal(content, "0"), false, false));
+            (0..3).for_each(|_| throttle.hear(&answer, false));
             assert_eq!(throttle.overload(), overload);
             assert_eq!(millis_until_turns(&throttle, &[Lane::Urgent; 4]).await[3], last);
         }

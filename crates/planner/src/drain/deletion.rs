@@ -97,6 +97,11 @@ fn delete_machine(case: &Case<'_, '_>, machine: &Machine, draft: &mut Draft) {
         }
         (None, _) => None,
     };
+    // Finding a machine's node takes a list of all nodes, so machines take turns.
+    let lists_nodes = |step: &Step| matches!(step, Step::CheckMachine { .. });
+    if read.as_ref().is_some_and(lists_nodes) && draft.plan.actions.iter().any(|action| lists_nodes(&action.step)) {
+        return;
+    }
     if let Some(read) = read {
         let Some(check) = case.checked(read, draft) else { return };
         if let Some(objection) = objection(case, check, draft) {

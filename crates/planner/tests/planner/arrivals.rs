@@ -226,6 +226,12 @@ fn a_machine_whose_node_only_the_api_server_knows_is_not_deleted() {
 }
 
 #[test]
+fn machines_that_never_joined_are_checked_in_turn_and_all_deleted() {
+    let mut scene = Scene::new([pool("p", 4.0), pod("a", 3.0), pod("b", 3.0), pod("c", 3.0)]);
+    assert_eq!(scene.wait("16m").deleted, ["p-1", "p-2", "p-3"]);
+}
+
+#[test]
 fn a_configuration_whose_reply_was_lost_does_not_stop_the_pool() {
     let mut scene = Scene::new([pool("p", 4.0)]);
     scene.settle().snapshot.groups.get_mut(&"p".into()).unwrap().refusal =

@@ -297,6 +297,8 @@ impl Scene {
             if plan.actions.is_empty() {
                 return self;
             }
+            let node_lists = plan.actions.iter().filter(|action| matches!(action.step, Step::CheckMachine { .. }));
+            assert!(node_lists.count() <= 1, "all nodes are listed several times at once");
             for action in plan.actions {
                 self.notices.extend(action.notices);
                 self.perform(action.step);

@@ -34,6 +34,19 @@ fn plan_prices_the_example() {
 }
 
 #[test]
+fn plan_says_how_long_a_paced_order_takes() {
+    let paced = |most: u32| {
+        let spec = json!({"limits": {"maxNodesPerMinute": most}});
+        let settings = json!({"apiVersion": "poolwright.dev/v1alpha1", "kind": "Autoscaler", "metadata": {"name": "default"}, "spec": spec});
+        let outcome = run(&["plan", "-f", "examples/incidents/pools.yaml", "-f", "-"], &settings.to_string());
+        assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+        outcome.stderr
+    };
+    assert!(paced(1).contains("ordered after 1 minute"), "{}", paced(1));
+    assert!(!paced(2).contains("maxNodesPerMinute"));
+}
+
+#[test]
 fn fit_keeps_the_api_off_the_memory_pool() {
     let fit = run(&["fit", "-f", "examples/incidents", "-o", "json"], "").json();
     assert_eq!(

@@ -119,6 +119,8 @@ async fn shed_requests_are_repeated_only_after_the_pause_that_was_asked_for() {
     squatter.wait().unwrap();
     cluster.serving(1).await;
     assert_eq!(cluster.machines_created(), 1);
+    let told = "/api/v1/events?fieldSelector=reason=ApiOverloaded";
+    eventually("the overload has its event", async || !cluster.list(told).await.is_empty()).await;
 }
 
 /// A kubeconfig whose answers come late while the flag is set.
