@@ -19,7 +19,8 @@ async fn versions(cluster: &Cluster) -> Vec<String> {
 async fn a_kill_in_each_phase_of_a_roll_buys_one_machine_for_each_node() {
     let mut cluster = Cluster::serving_on(3, json!({"providerOptions": {"bootTime": "1s", "answerTime": "1s"}})).await;
     cluster.protect("web", 2).await;
-    change(&cluster, json!({"version": "1.35.0"})).await;
+    // A new machine boots for longer than an old one's Node stays, so that each phase lasts.
+    change(&cluster, json!({"version": "1.35.0", "providerOptions": {"bootTime": "15s"}})).await;
     let machines = |cluster: &Cluster| cluster.sandbox.statistics().machines["p"];
     // The canary comes before its drain.
     cluster.crash_in("Replace", "Surging", async |cluster| cluster.machines_created() == 4).await;
@@ -28,9 +29,7 @@ async fn a_kill_in_each_phase_of_a_roll_buys_one_machine_for_each_node() {
     // The next comes after it.
     cluster.crash_in("Replace", "Draining", Cluster::is_evicting).await;
     cluster.crash_in("Replace", "Deleting", async |cluster| machines(cluster) == 2).await;
-    // That kill can keep the Node until its replacement is usable, so only the last is sure to wait in this phase.
-    cluster.operation("Replace", "Draining").await;
-    cluster.crash_in("Replace", "Restoring", async |cluster| cluster.machines_created() == 6).await;
+    cluster.crash_in("Replace", "Restoring", async |cluster| cluster.machines_created() == 5).await;
 
     cluster.usable("p", 3).await;
     cluster.serving(3).await;
