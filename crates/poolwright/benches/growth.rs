@@ -10,7 +10,13 @@ use objects::Translator;
 use planner::Pace;
 use serde_json::{Value, json};
 
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const REPLICAS: usize = 50;
+/// The sizes take turns, since a shared machine's speed drifts.
+const ROUNDS: usize = 7;
 const RUNS: usize = 11;
 const ZONE: &str = "topology.kubernetes.io/zone";
 const HOST: &str = "kubernetes.io/hostname";
@@ -123,7 +129,14 @@ fn main() -> Result<()> {
             Command::new(std::env::current_exe()?).arg(nodes).stderr(std::process::Stdio::inherit()).output()?;
         anyhow::Ok(serde_json::from_slice::<[f64; 3]>(&output.stdout)?)
     };
-    let (small, large) = (of_size("500")?, of_size("5000")?);
+    let rounds = (0..ROUNDS).map(|_| Ok([of_size("500")?, of_size("5000")?])).collect::<Result<Vec<_>>>()?;
+    let [small, large] = [0, 1].map(|size| {
+        [0, 1, 2].map(|figure| {
+            let mut values = Vec::from_iter(rounds.iter().map(|round| round[size][figure]));
+            values.sort_by(f64::total_cmp);
+            values[ROUNDS / 2]
+        })
+    });
     for (at, what) in ["a live plan, ms", "a preview, ms", "peak memory, MiB"].into_iter().enumerate() {
         println!("{what}: {:.1} and {:.1}, or {:.1} times", small[at], large[at], large[at] / small[at]);
     }
