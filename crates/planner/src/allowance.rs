@@ -110,6 +110,17 @@ impl Allowance {
         shares.into_iter().flatten().for_each(|share| share.operating += u32::from(kind == Use::Repair));
     }
 
+    /// A repair that counted as stuck takes its share back when this plan ends its drain.
+    pub fn resume(&mut self, fleet: &Fleet<'_>, operation: &Operation, now: Time) {
+        if Motive::of(operation.spec.cause) == Motive::Repair && Use::of_operation(operation, now) == Some(Use::Planned)
+        {
+            let pool = fleet.pool_index(&operation.spec.pool);
+            self.count(pool, Use::Planned, -1);
+            self.count(pool, Use::Repair, 1);
+            self.count_operation(pool, Use::Repair);
+        }
+    }
+
     pub fn repairs(&self) -> u32 {
         self.cluster.repairs
     }

@@ -91,7 +91,13 @@ pub(crate) fn advance<'a>(disruptor: &mut Disruptor<'_, 'a>, needed_again: &[Hos
             (Phase::Rebooting | Phase::Recovering, Some(host)) => reboot::advance(&case, &fleet.members[host], draft),
             (_, Some(host)) if !case.has_evidence(&fleet.members[host], draft) => {}
             (Phase::Surging, Some(host)) => replacement::surge(&case, &fleet.members[host], draft),
-            (_, Some(host)) => draining.extend(eviction::advance(&case, host, &wave, disruptor, draft)),
+            (_, Some(host)) => {
+                let before = draft.plan.actions.len();
+                draining.extend(eviction::advance(&case, host, &wave, disruptor, draft));
+                if draft.plan.actions[before..].iter().any(|action| goes_past_drain(&action.step)) {
+                    disruptor.allowance.resume(fleet, operation, draft.now);
+                }
+            }
         }
     }
     // The pods that these drains have yet to evict come before any new drain's.
@@ -100,6 +106,10 @@ pub(crate) fn advance<'a>(disruptor: &mut Disruptor<'_, 'a>, needed_again: &[Hos
     if fleet.pace == Pace::Preview {
         draft.plan.actions.truncate(actions);
     }
+}
+
+fn goes_past_drain(step: &Step) -> bool {
+    matches!(step, Step::UpdateOperation(next) if next.is_open() && next.status.phase != Phase::Draining)
 }
 
 impl<'a> Case<'_, 'a> {

@@ -143,10 +143,10 @@ fn no_fault_makes_the_operator_unsafe() {
 }
 
 /// Rare cases: a roll in a pool above its maximum, two nodes that could each go, with headroom or without, expendable pods
-/// under a budget, and a request for a node that holds a repair's share.
+/// under a budget, a request for a node that holds a repair's share, and a repair that goes on at its drain's deadline.
 #[test]
 fn the_rarest_cases_are_safe() {
-    for seed in [585, 631, 1598, 1628, 1663, 2484, 2491, 2632, 3375, 3407, 4066, 4265] {
+    for seed in [585, 631, 1598, 1628, 1663, 2484, 2491, 2632, 3375, 3407, 4066, 4265, 5578, 6850] {
         assert!(trial(seed, None).is_ok(), "seed {seed}");
     }
 }
