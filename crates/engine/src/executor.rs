@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use model::{GroupCall, Key, Kind, NodeCheck, ObjectRef, Phase, Pod, Pool, Snapshot, Symbol, Taint, Time};
+use model::{
+    GroupCall, Key, Kind, Node, NodeCheck, NodeState, ObjectRef, Phase, Pod, Pool, Snapshot, Symbol, Taint, Time,
+};
 use planner::{Action, STEERING_PAUSE, Step};
 
 use crate::{ApiError, ApiFault, Output, Reply, RequestId, cache::Cache, groups::Groups};
@@ -306,6 +308,12 @@ fn can_wait(step: &Step, snapshot: &Snapshot) -> bool {
     }
 }
 
+/// The next plan must see any other timer, in order to wake for it.
+fn records_only_arrival(state: &NodeState) -> bool {
+    state.timers().into_iter().flatten().count()
+        == [state.reserved_until, state.daemons_until].into_iter().flatten().count()
+}
+
 /// Whether the step only reports status, so that no decision waits for it.
 fn only_reports(step: &Step, snapshot: &Snapshot) -> bool {
     match step {
@@ -328,6 +336,15 @@ fn only_reports(step: &Step, snapshot: &Snapshot) -> bool {
             [old, new].iter().all(|own| own.status.phase == Phase::Draining)
                 && (old.status.force_at, &old.status.evidence) == (new.status.force_at, &new.status.evidence)
         }),
+        // Plans already take a new node to be as it will be, except for its cordon and for the rules' taints.
+        Step::PatchNode(patch) => {
+            let is_arriving = |node: &&Node| node.state.as_ref().map_or(!node.ready, |state| !state.arrived);
+            let node = snapshot.nodes.get(&patch.node).filter(is_arriving);
+            snapshot.rules.is_empty()
+                && patch.drain_mark.is_none()
+                && patch.state.as_ref().is_some_and(records_only_arrival)
+                && node.is_some_and(|node| patch.cordoned.is_none() || !node.ready)
+        }
         Step::WriteAutoscalerStatus { .. } | Step::ForgetOperation { .. } => true,
         _ => false,
     }

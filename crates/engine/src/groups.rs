@@ -2,10 +2,11 @@
 //!
 //! A group has one call under way at a time, so an old answer can never overwrite a newer one.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use model::{
-    Code, GroupCall, GroupRef, LATEST_INCREASE, MachineSpec, Operation, Phase, SkewPolicy, Snapshot, Symbol, Time,
+    Code, Group, GroupCall, GroupRef, LATEST_INCREASE, MachineSpec, MachineState, Operation, Phase, SkewPolicy,
+    Snapshot, Symbol, Time,
 };
 use planner::Step;
 
@@ -26,6 +27,16 @@ pub(crate) fn first_asked(launch: &Operation, snapshot: &Snapshot, now: Time) ->
             && now < earlier.spec.started + LATEST_INCREASE
     });
     in_doubt.map(|earlier| earlier.spec.started).fold(launch.status.since, Time::min)
+}
+
+/// Whether nothing has changed but that new machines are running. A plan waits for their nodes, not for that.
+fn has_only_booted(mut old: Group, new: &Group) -> bool {
+    for (old, new) in old.machines.iter_mut().zip(&new.machines) {
+        if (&old.state, &new.state) == (&MachineState::Creating, &MachineState::Running) {
+            Arc::make_mut(old).state = MachineState::Running;
+        }
+    }
+    old == *new
 }
 
 struct GroupPoller {
@@ -200,7 +211,12 @@ impl Groups {
             (Reply::Offerings(catalogue), _) => (view.catalogue, view.error) = (Some(catalogue.clone()), None),
             (Reply::Group(group), _) => {
                 let group = group.take().map(|group| *group);
-                (changed, known, view.error) = (changed || known != group, group, None);
+                // An equal group is not taken, so that the planner's cache still shares the machines.
+                if known != group {
+                    changed |= known.take().zip(group.as_ref()).is_none_or(|(old, new)| !has_only_booted(old, new));
+                    known = group;
+                }
+                view.error = None;
                 view.refusal.take_if(|_| step.is_some());
             }
             (Reply::ProviderFailed(error), None) => view.error = Some(error.clone()),

@@ -272,6 +272,7 @@ impl Engine {
     fn plan(&mut self, now: Time) {
         let is_batching = self.batch_end().is_some_and(|end| self.planned <= now && now < end);
         let snapshot = &mut self.cache.snapshot;
+        snapshot.pods_are_arriving = is_batching;
         self.groups.follow_pools(snapshot, now);
         let mut plan = match &mut self.drain {
             Some(drain) => drain.plan(snapshot, now),
@@ -293,6 +294,7 @@ impl Engine {
                 }
             }
         };
+        snapshot.pods_are_arriving = false;
         if is_batching {
             plan.actions.retain(|action| !matches!(&action.step, Step::StartOperation(started) if started.is_launch()));
         } else {

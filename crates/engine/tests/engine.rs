@@ -251,7 +251,7 @@ fn adopting_many_nodes_leaves_room_for_an_order() {
     let mut rig = Rig::new(false);
     for at in 0..100 {
         let (name, id) = (format!("n{at}"), format!("virtual://n{at}"));
-        rig.group.machines.push(model::Machine::new(&name, &id, model::MachineState::Running, Time(0)));
+        rig.group.machines.push(model::Machine::new(&name, &id, model::MachineState::Running, Time(0)).into());
         let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
         rig.send([changed(Kind::Node, &name, 1, json!({"spec": {"providerID": id}, "status": status}))]);
     }

@@ -112,6 +112,11 @@ pub struct DeviceSet {
 }
 
 impl DeviceSet {
+    /// Only the driver's name says so.
+    pub fn has_gpus(&self) -> bool {
+        self.driver.contains("gpu")
+    }
+
     /// The most devices of one node that a pool declares or remembers.
     pub const MOST_PER_NODE: usize = 256;
 

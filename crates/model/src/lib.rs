@@ -1,5 +1,6 @@
 //! Compact domain types. Nothing here knows Kubernetes' wire format, files or the clock.
 
+mod bindings;
 mod budgets;
 mod capacity_type;
 pub mod catalogue;
@@ -14,6 +15,7 @@ mod gang;
 mod gate;
 mod group_call;
 mod labels;
+mod layout_key;
 mod machine;
 mod machine_spec;
 mod meta;
@@ -52,6 +54,7 @@ mod virtual_group;
 pub mod well_known;
 mod workload;
 
+pub use bindings::{BindingChange, BindingLog};
 pub use budgets::DisruptionBudgets;
 pub use capacity_type::CapacityType;
 pub use code::{Code, Reason};
@@ -91,7 +94,7 @@ pub use pod_autoscaler::{
     ContainerPolicy, HorizontalAutoscaler, Metric, MetricSource, MetricTarget, ScalingPolicy, ScalingRules,
     SelectPolicy, VerticalAutoscaler, VerticalMode,
 };
-pub use pods::{NodePods, Pods, namespace_label};
+pub use pods::{NodePods, Pods, Replica, namespace_label};
 pub use pool::{HealingPolicy, Mode, Pool, PoolControls, PoolSpec, ScaleDownPolicy, Sizing, Symptom, UpgradePolicy};
 pub use quantity::{Quantity, QuantityError};
 pub use readiness::{

@@ -1,6 +1,6 @@
 //! Machines and groups of machines, as a provider reports them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -60,7 +60,7 @@ impl ProviderError {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MachineState {
     Creating,
     Running,
@@ -70,7 +70,7 @@ pub enum MachineState {
     Deleting,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     /// The provider's own ID for the machine.
     pub id: Symbol,
@@ -156,7 +156,8 @@ pub enum Capability {
 pub struct Group {
     /// How many machines the group should have, not counting those being deleted.
     pub target: u32,
-    pub machines: Vec<Machine>,
+    /// Shared, so that a large group is cheap to copy and to compare with its copy.
+    pub machines: Vec<Arc<Machine>>,
     /// The revision of the `GroupSpec` that new machines are made from.
     pub revision: String,
     /// The capabilities that the group's provider lacks.
@@ -187,7 +188,11 @@ pub struct Group {
 impl Group {
     /// The machines that are not being deleted.
     pub fn live_machines(&self) -> impl Iterator<Item = &Machine> {
-        self.machines.iter().filter(|machine| machine.state != MachineState::Deleting)
+        self.machines.iter().map(Arc::as_ref).filter(|machine| machine.state != MachineState::Deleting)
+    }
+
+    pub fn machines_mut(&mut self) -> impl Iterator<Item = &mut Machine> {
+        self.machines.iter_mut().map(Arc::make_mut)
     }
 
     /// How many machines an order has made so far, if the provider can finish it.
@@ -227,7 +232,7 @@ pub struct GroupSpec {
     pub capacity: Resources,
     pub allocatable: Resources,
     /// Only a virtual machine, which has no driver, is given these.
-    pub resource_slices: Vec<std::sync::Arc<crate::DeviceSet>>,
+    pub resource_slices: Vec<Arc<crate::DeviceSet>>,
     pub machine_spec: MachineSpec,
     /// The pool's `providerOptions`, as JSON.
     pub options: String,
@@ -249,7 +254,7 @@ pub struct GroupView {
     /// `None` if the provider has no such group, or has never answered.
     pub group: Option<Group>,
     /// What a flexible pool has in place of a group. It stays when a later read fails.
-    pub catalogue: Option<std::sync::Arc<crate::Catalogue>>,
+    pub catalogue: Option<Arc<crate::Catalogue>>,
     /// Why the last read failed, or why it is in doubt.
     pub error: Option<ProviderError>,
     /// A change is under way at the provider, so `group` is about to be outdated.

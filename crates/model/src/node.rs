@@ -211,6 +211,20 @@ pub struct NodeState {
 }
 
 impl NodeState {
+    pub fn timers(&self) -> [Option<Time>; 9] {
+        [
+            self.unneeded_since,
+            self.removing_since,
+            self.unhealthy_since,
+            self.rebooted_at,
+            self.reserved_until,
+            self.daemons_until,
+            self.machine_gone_since,
+            self.unlisted_since,
+            self.interrupted_at,
+        ]
+    }
+
     pub const VERSION: u32 = 1;
 
     pub fn parse(annotation: &str) -> Option<NodeState> {

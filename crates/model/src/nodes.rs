@@ -36,6 +36,11 @@ impl Nodes {
         self.position(name).ok().map(|at| &*self.0[at].node)
     }
 
+    /// The node at this position in the order of names.
+    pub fn at(&self, position: usize) -> &Node {
+        &self.0[position].node
+    }
+
     pub fn get_mut(&mut self, name: &Symbol) -> Option<&mut Node> {
         self.position(name).ok().map(|at| self.0[at].edit())
     }

@@ -280,6 +280,12 @@ impl Release {
 }
 
 impl Pod {
+    /// An extended resource may be served from a node's devices.
+    pub fn may_hold_volumes_or_devices(&self) -> bool {
+        let PodShape { disks, device_claims, requests, .. } = &*self.shape;
+        !(self.claims.is_empty() && disks.is_empty() && device_claims.is_empty() && requests.extended.is_empty())
+    }
+
     pub fn is_pending(&self) -> bool {
         self.node.is_none() && self.phase != PodPhase::Finished && self.stops_by.is_none()
     }

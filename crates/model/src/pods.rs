@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, hash_map::Entry},
     hash::Hash,
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use rustc_hash::FxHashMap;
@@ -15,11 +15,11 @@ use crate::{Key, Operator, Owner, Pod, PodPhase, PodRole, Resources, Selector, S
 pub struct NodePods {
     /// Sorted by namespace and name.
     pods: Vec<Arc<Pod>>,
-    /// The pods with host ports, disks, claims or extended resources.
+
     attached: Vec<Arc<Pod>>,
     /// For each DaemonSet pod: its namespace, and the name of its owner.
     daemons: Vec<Key>,
-    daemons_stamp: crate::Stamp,
+
     pub requests: Resources,
     pub daemon_requests: Resources,
     pub stopping: u32,
@@ -40,17 +40,13 @@ impl NodePods {
         self.pods.len() - self.daemons.len()
     }
 
-    pub fn with_ports_or_volumes(&self) -> impl Iterator<Item = &Pod> {
+    /// The pods that hold more of the node than its CPU, memory and storage: host ports, volumes or devices.
+    pub fn with_attachments(&self) -> impl Iterator<Item = &Pod> {
         self.attached.iter().map(Arc::as_ref)
     }
 
     pub fn has_pod_of(&self, daemon_set: &Key) -> bool {
         self.daemons.contains(daemon_set)
-    }
-
-    /// It changes whenever a DaemonSet pod does.
-    pub fn daemons_stamp(&self) -> crate::Stamp {
-        self.daemons_stamp
     }
 
     fn count(&mut self, pod: &Arc<Pod>, by: i32) {
@@ -64,13 +60,12 @@ impl NodePods {
         }
         self.requests.add(&pod.shape.requests, by.into());
         self.stopping = self.stopping.saturating_add_signed(by * i32::from(pod.stops_by.is_some()));
-        let has_devices = !(pod.shape.device_claims.is_empty() && pod.shape.requests.extended.is_empty());
-        if has_devices || !(pod.shape.host_ports.is_empty() && pod.shape.disks.is_empty() && pod.claims.is_empty()) {
+        if pod.may_hold_volumes_or_devices() || !pod.shape.host_ports.is_empty() {
             list(&mut self.attached);
         }
         if pod.role == PodRole::Daemon {
             self.daemon_requests.add(&pod.shape.requests, by.into());
-            self.daemons_stamp = crate::Stamp::fresh();
+
             let owner =
                 Key::new(&pod.key.namespace, &pod.owner.as_ref().map(|own| own.name.clone()).unwrap_or_default());
             match by {
@@ -133,19 +128,24 @@ pub fn namespace_label(namespace: &Symbol) -> (Symbol, Symbol) {
     (crate::symbol!("").clone(), namespace.clone())
 }
 
-/// The fields beside the pod are copies, which let a spread count a shape's pods without reading them.
+/// The fields beside the pod are copies, by which a spread or a PDB counts its pods without reading them.
 #[derive(Clone, Debug)]
-struct Replica {
-    pod: Arc<Pod>,
+pub struct Replica {
+    pub pod: Arc<Pod>,
     node: Option<Symbol>,
-    is_terminating: bool,
+    pub is_terminating: bool,
+    pub is_ready: bool,
+    pub is_released: bool,
 }
 
 /// A finished pod is in none of the indexes.
 #[derive(Clone, Debug, Default)]
 pub struct Pods {
-    all: BTreeMap<Key, Arc<Pod>>,
-    pending: BTreeMap<Key, Arc<Pod>>,
+    all: FxHashMap<Key, Arc<Pod>>,
+    /// Made on first use after a change. The operator's plans never need it.
+    sorted: OnceLock<Vec<Arc<Pod>>>,
+    /// Each with its layout key, which every plan of a scale-up needs.
+    pending: BTreeMap<Key, (Arc<Pod>, Symbol)>,
     pending_daemons: BTreeMap<Key, Arc<Pod>>,
     released: BTreeMap<Key, Arc<Pod>>,
     nominated: BTreeMap<Key, Arc<Pod>>,
@@ -154,7 +154,7 @@ pub struct Pods {
     in_gangs: u32,
     with_our_costs: u32,
     by_node: FxHashMap<Symbol, NodePods>,
-    by_owner: Index<(Symbol, Owner), Arc<Pod>>,
+    by_owner: Index<(Symbol, Owner), Replica>,
     by_shape: Index<Shape, Replica>,
     shapes_by_label: Index<Label, Shape>,
     /// Shapes with anti-affinity, by a namespace and a label that the term requires.
@@ -163,6 +163,10 @@ pub struct Pods {
     priorities: BTreeMap<i32, u32>,
     containers: u64,
     last_daemon_created: Time,
+    crowded_nodes: BTreeSet<Symbol>,
+    /// How many shapes have a spread that honours taints.
+    honouring_taints: u32,
+    bindings: crate::BindingLog,
 }
 
 impl PartialEq for Pods {
@@ -194,15 +198,25 @@ impl Pods {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.all.keys()
+        self.values().map(|pod| &pod.key)
     }
 
+    /// Sorted by namespace and name.
     pub fn values(&self) -> impl Iterator<Item = &Pod> + Clone {
-        self.all.values().map(Arc::as_ref)
+        let sort = || {
+            let mut all = Vec::from_iter(&self.all);
+            all.sort_unstable_by_key(|(key, _)| *key);
+            all.into_iter().map(|(_, pod)| pod.clone()).collect()
+        };
+        self.sorted.get_or_init(sort).iter().map(Arc::as_ref)
     }
 
     pub fn pending(&self) -> impl ExactSizeIterator<Item = &Pod> + Clone {
-        self.pending.values().map(Arc::as_ref)
+        self.pending_with_layout_keys().map(|(pod, _)| pod)
+    }
+
+    pub fn pending_with_layout_keys(&self) -> impl ExactSizeIterator<Item = (&Pod, &Symbol)> + Clone {
+        self.pending.values().map(|(pod, layout_key)| (&**pod, layout_key))
     }
 
     pub fn pending_daemons(&self) -> impl Iterator<Item = &Pod> {
@@ -238,7 +252,15 @@ impl Pods {
 
     /// In no particular order. The same goes for `of_shape`.
     pub fn of_owner(&self, namespace: &Symbol, owner: &Owner) -> impl Iterator<Item = &Pod> + use<'_> {
-        self.by_owner.get(&(namespace.clone(), owner.clone())).iter().map(Arc::as_ref)
+        self.replicas_of_owner(namespace, owner).iter().map(|own| &*own.pod)
+    }
+
+    pub fn replicas_of_owner(&self, namespace: &Symbol, owner: &Owner) -> &[Replica] {
+        self.by_owner.get(&(namespace.clone(), owner.clone()))
+    }
+
+    pub fn replicas_of_shape(&self, shape: &Shape) -> &[Replica] {
+        self.by_shape.get(shape)
     }
 
     pub fn of_shape(&self, shape: &Shape) -> impl Iterator<Item = &Pod> + use<'_> {
@@ -251,7 +273,7 @@ impl Pods {
     }
 
     /// In no particular order.
-    pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
+    pub fn shapes(&self) -> impl ExactSizeIterator<Item = &Shape> {
         self.by_shape.0.keys()
     }
 
@@ -283,6 +305,20 @@ impl Pods {
         self.last_daemon_created
     }
 
+    pub fn bindings(&self) -> &crate::BindingLog {
+        &self.bindings
+    }
+
+    /// Whether any pod has a spread that honours taints.
+    pub fn honour_taints(&self) -> bool {
+        self.honouring_taints > 0
+    }
+
+    /// The nodes that have more pods than Kubernetes supports.
+    pub fn crowded_nodes(&self) -> impl Iterator<Item = &Symbol> {
+        self.crowded_nodes.iter()
+    }
+
     /// The lowest priority of any bound pod.
     pub fn lowest_priority(&self) -> i32 {
         self.priorities.keys().next().copied().unwrap_or(i32::MAX)
@@ -297,15 +333,18 @@ impl Pods {
             self.last_daemon_created = self.last_daemon_created.max(pod.created);
         }
         let pod = Arc::new(pod);
-        if let Some(old) = self.all.insert(pod.key.clone(), pod.clone()) {
-            self.count(&old, -1);
-        }
+        let old = self.all.insert(pod.key.clone(), pod.clone());
+        self.sorted.take();
+        self.bindings.record(old.as_deref(), Some(&pod));
+        old.iter().for_each(|old| self.count(old, -1));
         self.count(&pod, 1);
         true
     }
 
     pub fn remove(&mut self, key: &Key) -> Option<Pod> {
         let pod = self.all.remove(key)?;
+        self.sorted.take();
+        self.bindings.record(Some(&pod), None);
         self.count(&pod, -1);
         Some(Arc::unwrap_or_clone(pod))
     }
@@ -325,9 +364,13 @@ impl Pods {
                 self.pending_filters.remove(&pod.shape.filter);
             }
         }
+        match by {
+            _ if !pod.is_pending() => {}
+            1 => drop(self.pending.insert(pod.key.clone(), (pod.clone(), pod.layout_key()))),
+            _ => drop(self.pending.remove(&pod.key)),
+        }
         let is_nominated = pod.is_pending() && pod.nominated_node.is_some();
         for (map, _) in [
-            (&mut self.pending, pod.is_pending()),
             (&mut self.pending_daemons, pod.is_pending() && pod.role == PodRole::Daemon),
             (&mut self.released, pod.released.is_some()),
             (&mut self.nominated, is_nominated),
@@ -340,6 +383,11 @@ impl Pods {
         if let Some(node) = &pod.node {
             let tenants = self.by_node.entry(node.clone()).or_default();
             tenants.count(pod, by);
+            match (tenants.pods.len() as u64).checked_sub(crate::supported::PODS_ON_A_NODE) {
+                Some(0) => _ = self.crowded_nodes.remove(node),
+                Some(1) => _ = self.crowded_nodes.insert(node.clone()),
+                _ => {}
+            }
             if tenants.pods.is_empty() {
                 self.by_node.remove(node);
             }
@@ -349,16 +397,25 @@ impl Pods {
                 self.priorities.remove(&pod.shape.priority);
             }
         }
+        let replica = Replica {
+            pod: pod.clone(),
+            node: pod.node.clone(),
+            is_terminating: pod.stops_by.is_some(),
+            is_ready: pod.ready,
+            is_released: pod.released.is_some(),
+        };
+        let is_same = |a: &Replica, b: &Replica| Arc::ptr_eq(&a.pod, &b.pod);
         if let Some(owner) = &pod.owner {
-            self.by_owner.count((pod.key.namespace.clone(), owner.clone()), pod, by, Arc::ptr_eq);
+            self.by_owner.count((pod.key.namespace.clone(), owner.clone()), &replica, by, is_same);
         }
-        let replica = Replica { pod: pod.clone(), node: pod.node.clone(), is_terminating: pod.stops_by.is_some() };
-        if self.by_shape.count(pod.shape.clone(), &replica, by, |a, b| Arc::ptr_eq(&a.pod, &b.pod)) {
+        if self.by_shape.count(pod.shape.clone(), &replica, by, is_same) {
             self.count_shape(&pod.shape, by);
         }
     }
 
     fn count_shape(&mut self, shape: &Shape, by: i32) {
+        let honours_taints = shape.spreads.iter().any(|spread| spread.honours_taints);
+        self.honouring_taints = self.honouring_taints.saturating_add_signed(by * i32::from(honours_taints));
         for (key, value) in shape.labels.iter() {
             self.shapes_by_label.count((key.clone(), value.clone()), shape, by, Shape::eq);
         }

@@ -44,7 +44,9 @@ pub struct Snapshot {
     /// Pods whose eviction has been sent and that the cache does not yet show terminating.
     pub evicting: BTreeSet<Key>,
     /// By pending pod: a reservation that has been sent and that the cache does not show yet.
-    pub reserving: BTreeMap<Key, Symbol>,
+    pub reserving: rustc_hash::FxHashMap<Key, Symbol>,
+    /// New pending pods are still appearing, and the engine starts no launch until they pause.
+    pub pods_are_arriving: bool,
     /// By namespace: when the API server last refused a reservation there.
     pub reservations_refused: BTreeMap<Symbol, crate::Time>,
     /// By namespace: until when no deletion cost is written there, because the API server refused one.

@@ -84,12 +84,13 @@ impl VirtualGroup {
     ) {
         self.last_token.clone_from(&token);
         let machine = Machine::new(id, provider_id, MachineState::Creating, now);
-        self.group.machines.push(Machine { machine_spec: spec.machine_spec.clone(), token, ..machine });
+        self.group.machines.push(Machine { machine_spec: spec.machine_spec.clone(), token, ..machine }.into());
         self.group.target += 1;
     }
 
     pub fn live_machine(&mut self, id: &Symbol) -> Option<&mut Machine> {
-        self.group.machines.iter_mut().rfind(|machine| machine.id == *id && machine.state != MachineState::Deleting)
+        let mut machines = self.group.machines.iter_mut();
+        machines.rfind(|own| own.id == *id && own.state != MachineState::Deleting).map(std::sync::Arc::make_mut)
     }
 
     /// Returns false if the machine is gone or being deleted already.

@@ -1,6 +1,11 @@
 //! Requests to the API server, as raw JSON, so that one object that cannot be decoded fails no list.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use futures::AsyncBufRead;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -59,8 +64,8 @@ pub(crate) struct Api {
     client: kube::Client,
     pub throttle: Arc<Throttle>,
     priority: Priority,
-    /// Kinds are asked for in their older API version, where they have one.
-    pub is_older: bool,
+    /// The API version that `discover` has found for a kind. All clones share it.
+    versions: Arc<Mutex<BTreeMap<Kind, &'static str>>>,
 }
 
 /// A request that kube has built.
@@ -87,7 +92,7 @@ async fn in_time<T>(call: impl Future<Output = Result<T, kube::Error>>, heeds_ad
 impl Api {
     pub fn new(client: kube::Client, rate: Rate) -> Self {
         let throttle = Throttle::new(rate);
-        Self { client: throttle.wrap(client), throttle, priority: Priority::Urgent, is_older: false }
+        Self { client: throttle.wrap(client), throttle, priority: Priority::Urgent, versions: Arc::default() }
     }
 
     pub fn with_priority(&self, priority: Priority) -> Self {
@@ -102,35 +107,32 @@ impl Api {
         self.client.default_namespace()
     }
 
-    /// Whether the server's discovery says that it has no version of the kind.
-    pub async fn lacks(&self, kind: Kind) -> bool {
-        for api_version in [kind.api_version()].into_iter().chain(kind.older_api_version()) {
-            let answer = match api_version.contains('/') {
-                true => in_time(self.client.list_api_group_resources(api_version), false).await,
-                false => return false,
-            };
-            match answer {
-                Ok(group) if group.resources.iter().all(|own| own.name != kind.plural()) => {}
-                Err(Failure { status: Some(404), .. }) => {}
-                _ => return false,
-            }
-        }
-        true
+    fn versions(&self) -> MutexGuard<'_, BTreeMap<Kind, &'static str>> {
+        self.versions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// This client, set to a version of the kind that the server has, if it has any.
-    pub async fn serving(&self, kind: Kind) -> Self {
-        let mut api = Self { is_older: false, ..self.clone() };
-        if kind.older_api_version().is_some() {
-            let answer = api.kind(kind, None).list(&ListParams::default().limit(1)).await;
-            api.is_older = matches!(answer, Err(Failure { status: Some(404), .. }));
+    /// Finds the version in which the server has an optional kind, for all later requests. Returns false only if the
+    /// server says that it has none.
+    pub async fn discover(&self, kind: Kind) -> bool {
+        if !kind.is_optional() || !kind.api_version().contains('/') {
+            return true;
         }
-        api
+        for api_version in [kind.api_version()].into_iter().chain(kind.older_api_version()) {
+            match in_time(self.client.list_api_group_resources(api_version), false).await {
+                Ok(group) if group.resources.iter().any(|own| own.name == kind.plural()) => {
+                    self.versions().insert(kind, api_version);
+                    return true;
+                }
+                Ok(_) | Err(Failure { status: Some(404), .. }) => {}
+                Err(_) => return true,
+            }
+        }
+        false
     }
 
     /// The objects of a kind: in one namespace, or else in the whole cluster.
     pub fn kind(&self, kind: Kind, namespace: Option<&str>) -> Collection<'_> {
-        let api_version = kind.older_api_version().filter(|_| self.is_older).unwrap_or(kind.api_version());
+        let api_version = self.versions().get(&kind).copied().unwrap_or(kind.api_version());
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resource = ApiResource {
             group: group.into(),

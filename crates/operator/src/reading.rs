@@ -26,7 +26,10 @@ impl Connection {
         namespace: Option<&Symbol>,
         mut each: impl FnMut(&str),
     ) -> Result<Option<String>> {
-        let api = self.api.serving(kind).await;
+        let api = &self.api;
+        if !api.discover(kind).await {
+            return Ok(None);
+        }
         let pages = |fields| {
             let mut pages = api.pages(kind, fields);
             pages.namespace = namespace.cloned();

@@ -147,16 +147,13 @@ impl Watcher {
         let version = match self.version.clone() {
             Some(version) => version,
             // Each attempt to list would mark the cache as incomplete, and so halt disruption for a moment.
-            None if self.kind.is_optional() && self.api.lacks(self.kind).await => {
+            None if !self.api.discover(self.kind).await => {
                 return Err(Failure {
                     status: Some(404),
                     message: format!("the server has no {}", self.kind.plural()),
                 });
             }
-            None => {
-                self.api = self.api.serving(self.kind).await;
-                self.list().await?
-            }
+            None => self.list().await?,
         };
         let mut lines =
             pin!(self.api.watch((self.kind, self.fields), self.version.insert(version), WATCH_LASTS).await?.lines());

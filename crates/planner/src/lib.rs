@@ -1,8 +1,9 @@
 //! `(Snapshot, now) -> Plan`. The same input gives the same plan, and nothing here does I/O or reads a clock.
 //!
-//! The modules are layers, and each imports only from those before it: `plan`, `state`, `eviction`, `simulation`,
-//! `packing`, `provisioning`, `disruption`, `reconcile`, `pipeline`, `commands`.
+//! The modules are layers, and each imports only from those before it: `bin_packing`, `plan`, `state`, `eviction`,
+//! `simulation`, `packing`, `provisioning`, `disruption`, `reconcile`, `pipeline`, `commands`.
 
+mod bin_packing;
 mod commands;
 mod disruption;
 mod eviction;

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use model::{Operation, Settings, Snapshot, Symbol, Time};
+use scheduling::ClusterCache;
 
 use crate::{
+    bin_packing::solutions::Solutions,
     disruption::{
         budget::NodeDisruptionBudget,
         controller::DisruptionController,
@@ -26,18 +28,22 @@ use crate::{
     },
 };
 
-/// Makes live plans one after another, and caches what it finds out about nodes. Its plans equal those of the functions
+/// Makes live plans one after another, and caches what it finds out about nodes and pods. Its plans equal those of the functions
 /// of the same names, except that `Plan::kept` may leave out nodes that are simply well used.
 #[derive(Default)]
-pub struct Planner(NodeCache);
+pub struct Planner {
+    nodes: NodeCache,
+    cluster: ClusterCache,
+    solutions: Solutions,
+}
 
 impl Planner {
     pub fn plan(&mut self, snapshot: &Snapshot, now: Time) -> Plan {
-        plan_with(snapshot, &settings_of(snapshot), now, PlanMode::Live, true, Some(&mut self.0))
+        plan_with(snapshot, &settings_of(snapshot), now, PlanMode::Live, true, Some(self))
     }
 
     pub fn follow_up(&mut self, snapshot: &Snapshot, now: Time) -> Plan {
-        plan_with(snapshot, &settings_of(snapshot), now, PlanMode::Live, false, Some(&mut self.0))
+        plan_with(snapshot, &settings_of(snapshot), now, PlanMode::Live, false, Some(self))
     }
 }
 
@@ -61,14 +67,18 @@ pub(crate) fn plan_with(
     now: Time,
     mode: PlanMode,
     seeks_savings: bool,
-    cache: Option<&mut NodeCache>,
+    planner: Option<&mut Planner>,
 ) -> Plan {
     let mut builder = PlanBuilder::new(snapshot, now);
+    let (cache, mut cluster_cache) = planner.map(|own| ((&mut own.nodes, &own.solutions), &mut own.cluster)).unzip();
     let cluster_state = ClusterState::with_cache(snapshot, settings, mode, seeks_savings, cache, &mut builder);
     let placeholders = headroom::placeholder_pods(&cluster_state, &mut builder);
     let waiting_gangs = crate::state::gangs::waiting(&cluster_state, &mut builder);
     let gangs = crate::provisioning::gangs::admit(&cluster_state, &waiting_gangs, &mut builder);
-    let mut simulation = SchedulingSimulation::new(&cluster_state);
+    let mut simulation = match &mut cluster_cache {
+        Some(cache) => SchedulingSimulation::with_cache(&cluster_state, cache),
+        None => SchedulingSimulation::new(&cluster_state),
+    };
 
     // Pending pods get free capacity first, then the pods of nodes that are already draining.
     let mut scale_up_result = scale_up::plan(&cluster_state, &mut simulation, &placeholders, &gangs, &mut builder);
@@ -118,7 +128,7 @@ pub(crate) fn plan_with(
     rule_status::report(&cluster_state, &gate_results, &mut builder);
     if mode == PlanMode::Live {
         let needs_its_replacement = |node: &Symbol| {
-            let state_node = cluster_state.node_index.get(node).map(|&at| &cluster_state.nodes[at]);
+            let state_node = cluster_state.nodes.index.get(node).map(|&at| &cluster_state.nodes[at]);
             state_node.is_some_and(|state_node| state_node.is_draining() || !state_node.node.ready)
         };
         surge::restore_abandoned(snapshot, |node| !needs_its_replacement(node), &mut builder);
@@ -134,5 +144,8 @@ pub(crate) fn plan_with(
         || snapshot.pods.pending().len() > 0
         || !waiting_gangs.is_empty()
         || snapshot.operations.values().any(Operation::is_open);
+    if let Some(cache) = cluster_cache {
+        cache.keep(controller.simulation.cluster);
+    }
     builder.finish()
 }

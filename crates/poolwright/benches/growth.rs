@@ -76,7 +76,7 @@ fn cluster(nodes: usize, has_work: bool) -> Result<Snapshot> {
                 &host,
                 json!({"metadata": {"labels": labels}, "spec": {"providerID": id}, "status": status}),
             )?;
-            machines.push(Machine::new(&host, &id, MachineState::Running, Time(0)));
+            machines.push(Machine::new(&host, &id, MachineState::Running, Time(0)).into());
         }
         let group = Group { target: machines.len() as u32, machines, ..Group::default() };
         snapshot.groups.insert(name.into(), GroupView { group: Some(group), ..GroupView::default() });

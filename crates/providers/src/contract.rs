@@ -123,7 +123,7 @@ impl Memory {
             group.revision.clone_from(revision);
         }
         self.reboots.retain(|id, _| group.machines.iter().any(|machine| machine.id == *id));
-        for machine in &mut group.machines {
+        for machine in group.machines_mut() {
             machine.last_reboot = machine.last_reboot.take().or_else(|| self.reboots.get(&machine.id).cloned());
         }
         group

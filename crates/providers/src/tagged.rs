@@ -188,8 +188,12 @@ impl TaggedGroups {
                 (own.tags.get(OPTIONS) != wanted.get(OPTIONS)).then(|| "it was made with other providerOptions".into());
             Machine { outdated: moved.or(edited).or(own.machine.outdated), ..own.machine }
         });
-        let group =
-            Group { machines: machines.collect(), resumes_orders: true, is_removable: true, ..Group::default() };
+        let group = Group {
+            machines: machines.map(Into::into).collect(),
+            resumes_orders: true,
+            is_removable: true,
+            ..Group::default()
+        };
         Some(Group { target: group.live_machines().count() as u32, ..group })
     }
 

@@ -4,13 +4,13 @@ use std::{borrow::Cow, collections::BTreeMap, rc::Rc, sync::Arc};
 
 use fixedbitset::FixedBitSet;
 use model::{
-    Claim, Disk, Effect, HostPort, Interned, Key, Labels, Node, NodeFilter, Pod, PodShape, Resources, Shape, Snapshot,
+    Claim, Disk, Effect, HostPort, Interned, Key, Labels, NodeFilter, NodePods, Pod, PodShape, Resources, Shape,
     Storage, Symbol, Taint, well_known,
 };
 use rustc_hash::FxHashMap;
 
 use crate::{
-    NodeId, NodeInfo, NodeRef,
+    NodeId, NodeInfo,
     devices::ledger::{DeviceLedger, DeviceNeeds},
     topology::{ClassId, Topology},
     volumes::{Needs, VolumeBinder},
@@ -30,9 +30,11 @@ impl PodInfo {
     }
 }
 
-pub(crate) struct NodeEntry<'a> {
-    pub node_info: NodeRef<'a>,
+pub(crate) struct NodeEntry {
+    pub node_info: Arc<NodeInfo>,
     pub present: bool,
+    /// Whether the node is in `Cluster::changed`.
+    is_changed: bool,
     is_draining: bool,
     pub free: Resources,
     pub ports: Vec<HostPort>,
@@ -41,12 +43,13 @@ pub(crate) struct NodeEntry<'a> {
     pub assumed: [i64; 2],
 }
 
-impl<'a> NodeEntry<'a> {
-    fn new(node_info: NodeRef<'a>, devices: &DeviceLedger<'_>) -> Self {
+impl NodeEntry {
+    pub fn new(node_info: Arc<NodeInfo>, free: Resources) -> Self {
         Self {
-            free: devices.allocatable(&node_info),
+            free,
             node_info,
             present: false,
+            is_changed: false,
             is_draining: false,
             ports: Vec::new(),
             disks: Vec::new(),
@@ -62,19 +65,25 @@ impl<'a> NodeEntry<'a> {
 }
 
 /// The nodes that pass one node filter, computed for the first `known` nodes.
-#[derive(Default)]
 pub(crate) struct Admitted {
+    pub filter: Interned<NodeFilter>,
     pub nodes: FixedBitSet,
-    known: usize,
+    pub known: usize,
 }
 
 pub struct Cluster<'a> {
-    pub(crate) nodes: Vec<NodeEntry<'a>>,
+    pub(crate) nodes: Vec<NodeEntry>,
+    /// The nodes whose pods or presence have been changed.
+    changed: Vec<NodeId>,
+    pub(crate) has_drained: bool,
+    pub(crate) made_nodes: crate::template_nodes::MadeNodes,
     pub(crate) topology: Topology<'a>,
     pub(crate) ledger: VolumeBinder<'a>,
     pub(crate) devices: DeviceLedger<'a>,
     device_obstacles: FxHashMap<(Interned<model::ClaimSpec>, Interned<NodeFilter>), Option<crate::FilterFailure>>,
-    pub(crate) admitted: FxHashMap<Interned<NodeFilter>, Admitted>,
+    pub(crate) admitted: Vec<Admitted>,
+    /// Positions in `admitted`.
+    pub(crate) filter_ids: FxHashMap<Interned<NodeFilter>, usize>,
 }
 
 impl Cluster<'static> {
@@ -103,22 +112,10 @@ impl Cluster<'static> {
             .as_ref()
             .map_or(Vec::new(), |needs| self.ledger.provision(needs, &self.nodes[node_id].node_info))
     }
-
-    /// Unplace the node's pods first.
-    pub fn replace_node(&mut self, id: NodeId, node_info: Arc<NodeInfo>) {
-        let node_info = NodeRef::Shared(node_info);
-        self.set_present(id, false);
-        self.topology.set_node(id, &node_info);
-        for (filter, admitted) in self.admitted.iter_mut().filter(|(_, admitted)| id < admitted.known) {
-            admitted.nodes.set(id, node_info.admits(filter));
-        }
-        self.nodes[id] = NodeEntry::new(node_info, &self.devices);
-        self.set_present(id, true);
-    }
 }
 
 impl<'a> Cluster<'a> {
-    fn new(
+    pub(crate) fn new(
         namespaces: Cow<'a, BTreeMap<Symbol, Labels>>,
         storage: Cow<'a, Storage>,
         devices: Cow<'a, model::Devices>,
@@ -127,76 +124,77 @@ impl<'a> Cluster<'a> {
             devices: DeviceLedger::new(devices),
             device_obstacles: FxHashMap::default(),
             nodes: Vec::new(),
+            changed: Vec::new(),
+            has_drained: false,
+            made_nodes: Default::default(),
             topology: Topology::new(namespaces),
             ledger: VolumeBinder::new(storage),
-            admitted: FxHashMap::default(),
+            admitted: Vec::new(),
+            filter_ids: FxHashMap::default(),
         }
-    }
-
-    /// The snapshot's nodes in order, each converted by `node_of`, with their bound pods placed.
-    pub fn of(snapshot: &'a Snapshot, mut node_of: impl FnMut(NodeId, &'a Node) -> NodeInfo) -> Self {
-        let ids = snapshot.nodes.keys().cloned().zip(0..).collect();
-        let nodes = snapshot.nodes.values().enumerate();
-        let nodes = nodes.map(|(id, node)| (NodeRef::Shared(node_of(id, node).into()), snapshot.pods.on(&node.name)));
-        Self::of_nodes(snapshot, Arc::new(ids), nodes)
-    }
-
-    /// The same, for a caller that has each node's pods, and its position by name, at hand.
-    pub fn of_nodes(
-        snapshot: &'a Snapshot,
-        ids: Arc<FxHashMap<Symbol, NodeId>>,
-        nodes: impl Iterator<Item = (NodeRef<'a>, &'a model::NodePods)>,
-    ) -> Self {
-        let mut cluster = Self::new(
-            Cow::Borrowed(&snapshot.namespaces),
-            Cow::Borrowed(&snapshot.storage),
-            Cow::Borrowed(&snapshot.devices),
-        );
-        // The spare room is for the nodes that a plan adds.
-        let room = ids.len() + ids.len() / 8 + 32;
-        cluster.nodes.reserve(room);
-        cluster.topology.nodes.reserve(room);
-        for (node_info, node_pods) in nodes {
-            let id = cluster.push_node(node_info);
-            let state = &mut cluster.nodes[id];
-            state.free.add(&node_pods.requests, -1);
-            for pod in node_pods.with_ports_or_volumes() {
-                state.ports.extend_from_slice(&pod.shape.host_ports);
-                state.disks.extend_from_slice(&pod.shape.disks);
-                if let Some(needs) = cluster.ledger.needs(&pod.shape, &pod.claims, false) {
-                    cluster.ledger.mount(&needs, id, &state.node_info);
-                }
-                if let Some(needs) = cluster.devices.needs(&pod.shape, &pod.made_claims) {
-                    cluster.devices.reserve(&needs, id, &state.node_info);
-                }
-            }
-        }
-        cluster.devices.keep_unused_claims();
-        cluster.topology.bound_pods = Some((&snapshot.pods, ids));
-        cluster
     }
 
     pub fn add_node(&mut self, node_info: Arc<NodeInfo>) -> NodeId {
-        self.push_node(NodeRef::Shared(node_info))
-    }
-
-    fn push_node(&mut self, node_info: NodeRef<'a>) -> NodeId {
-        let id = self.nodes.len();
+        let (id, free) = (self.nodes.len(), self.devices.allocatable(&node_info));
         self.topology.set_node(id, &node_info);
-        self.ledger.push_node();
-        self.nodes.push(NodeEntry::new(node_info, &self.devices));
+        self.nodes.push(NodeEntry::new(node_info, free));
         self.set_present(id, true);
         id
     }
 
-    pub(crate) fn node_count(&self) -> usize {
-        self.nodes.len()
+    /// Unplace the node's pods first.
+    pub fn replace_node(&mut self, id: NodeId, node_info: Arc<NodeInfo>) {
+        self.set_present(id, false);
+        self.topology.set_node(id, &node_info);
+        for admitted in self.admitted.iter_mut().filter(|admitted| id < admitted.known) {
+            admitted.nodes.set(id, node_info.admits(&admitted.filter));
+        }
+        let (free, is_changed) = (self.devices.allocatable(&node_info), self.nodes[id].is_changed);
+        self.nodes[id] = NodeEntry { is_changed, ..NodeEntry::new(node_info, free) };
+        self.set_present(id, true);
+    }
+
+    /// Makes the node's room, ports and disks what these pods leave. Returns whether `hold_claims` has work to do.
+    pub(crate) fn fill_node(&mut self, id: NodeId, pods: &NodePods) -> bool {
+        let state = &mut self.nodes[id];
+        (state.free, state.assumed) = (self.devices.allocatable(&state.node_info), [0; 2]);
+        state.free.add(&pods.requests, -1);
+        state.ports = pods.with_attachments().flat_map(|pod| &pod.shape.host_ports).cloned().collect();
+        state.disks = pods.with_attachments().flat_map(|pod| &pod.shape.disks).cloned().collect();
+        pods.with_attachments().any(Pod::may_hold_volumes_or_devices)
+    }
+
+    /// Mounts the volumes of a node's bound pods, and reserves their devices.
+    pub(crate) fn hold_claims(&mut self, id: NodeId, pods: &NodePods) {
+        let node_info = &self.nodes[id].node_info;
+        for pod in pods.with_attachments() {
+            if let Some(needs) = self.ledger.needs(&pod.shape, &pod.claims, false) {
+                self.ledger.mount(&needs, id, node_info);
+            }
+            if let Some(needs) = self.devices.needs(&pod.shape, &pod.made_claims) {
+                self.devices.reserve(&needs, id, node_info);
+            }
+        }
+    }
+
+    fn note_change(&mut self, node_id: NodeId) {
+        if !std::mem::replace(&mut self.nodes[node_id].is_changed, true) {
+            self.changed.push(node_id);
+        }
+    }
+
+    pub(crate) fn take_changed_nodes(&mut self) -> Vec<NodeId> {
+        for &node_id in &self.changed {
+            self.nodes.get_mut(node_id).into_iter().for_each(|state| state.is_changed = false);
+        }
+        std::mem::take(&mut self.changed)
     }
 
     /// An absent host is no topology domain. Take its pods off first.
     pub fn set_present(&mut self, node_id: NodeId, present: bool) {
         if std::mem::replace(&mut self.nodes[node_id].present, present) != present {
             self.topology.set_present(node_id, present);
+            self.note_change(node_id);
         }
     }
 
@@ -207,12 +205,12 @@ impl<'a> Cluster<'a> {
         if is_draining {
             let mut tainted = NodeInfo::clone(&node_info);
             tainted.taints.push(Taint::new(well_known::REMOVING_TAINT, "", Effect::NoSchedule));
-            node_info = NodeRef::Shared(tainted.into());
+            node_info = tainted.into();
         }
         self.set_present(node_id, false);
         self.topology.set_node(node_id, &node_info);
         self.set_present(node_id, was_present);
-        self.nodes[node_id].is_draining = is_draining;
+        (self.nodes[node_id].is_draining, self.has_drained) = (is_draining, true);
     }
 
     pub fn is_draining(&self, node_id: NodeId) -> bool {
@@ -286,6 +284,7 @@ impl<'a> Cluster<'a> {
             self.devices.reserve(needs, node_id, &state.node_info);
         }
         self.topology.count(pod_info.class, node_id, 1);
+        self.note_change(node_id);
     }
 
     /// Undoes one `place`, or removes a pod that is bound to the node in the snapshot.
@@ -308,19 +307,22 @@ impl<'a> Cluster<'a> {
             self.devices.release(needs, node_id, &state.node_info);
         }
         self.topology.count(pod_info.class, node_id, -1);
+        self.note_change(node_id);
     }
 
-    /// Updates the filter's bitset for the nodes added since it was last used.
-    pub(crate) fn admit(&mut self, class: ClassId) {
+    /// Updates the filter's bitset for the nodes added since it was last used, and returns its position.
+    pub(crate) fn admit(&mut self, class: ClassId) -> usize {
         let filter = &self.topology.shape(class).filter;
-        if self.admitted.get(filter).is_some_and(|admitted| admitted.known == self.nodes.len()) {
-            return;
-        }
-        let admitted = self.admitted.entry(filter.clone()).or_default();
+        let at = self.filter_ids.get(filter).copied().unwrap_or_else(|| {
+            self.admitted.push(Admitted { filter: filter.clone(), nodes: FixedBitSet::new(), known: 0 });
+            *self.filter_ids.entry(filter.clone()).or_insert(self.admitted.len() - 1)
+        });
+        let admitted = &mut self.admitted[at];
         admitted.nodes.grow(self.nodes.len());
         for (id, state) in self.nodes.iter().enumerate().skip(admitted.known) {
             admitted.nodes.set(id, state.node_info.admits(filter));
         }
         admitted.known = self.nodes.len();
+        at
     }
 }

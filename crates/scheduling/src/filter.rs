@@ -16,7 +16,6 @@ pub struct FilterState<'c> {
     shape: &'c PodShape,
     volumes: Option<&'c Needs>,
     devices: Option<&'c crate::devices::ledger::DeviceNeeds>,
-    /// Whether the pod has no host ports, volumes or devices.
     is_plain: bool,
     admitted: &'c FixedBitSet,
     rules: &'c Rules,
@@ -26,9 +25,16 @@ pub struct FilterState<'c> {
 }
 
 impl Cluster<'_> {
+    /// Whether the pod has no host ports, volumes or devices.
+    pub fn needs_only_resources(&self, pod_info: &PodInfo) -> bool {
+        pod_info.volumes.is_none()
+            && pod_info.devices.is_none()
+            && self.topology.shape(pod_info.class).host_ports.is_empty()
+    }
+
     pub fn pre_filter<'c>(&'c mut self, pod_info: &'c PodInfo) -> FilterState<'c> {
         self.topology.prepare(pod_info.class);
-        self.admit(pod_info.class);
+        let admitted = self.admit(pod_info.class);
         let topology = &self.topology;
         let (shape, rules) = (topology.shape(pod_info.class), topology.rules(pod_info.class));
         let hard = rules.spreads.iter().filter(|rule| rule.spread.hard);
@@ -36,9 +42,9 @@ impl Cluster<'_> {
             cluster: self,
             shape,
             volumes: pod_info.volumes.as_deref(),
-            is_plain: shape.host_ports.is_empty() && pod_info.volumes.is_none() && pod_info.devices.is_none(),
+            is_plain: self.needs_only_resources(pod_info),
             devices: pod_info.devices.as_deref(),
-            admitted: &self.admitted[&shape.filter].nodes,
+            admitted: &self.admitted[admitted].nodes,
             rules,
             repelled_by: topology.repelled_by(pod_info.class),
             floors: hard.map(|rule| (rule, topology.floor(rule))).collect(),
@@ -63,6 +69,12 @@ impl FilterState<'_> {
     #[inline]
     pub fn fits(&self, node_id: NodeId) -> bool {
         self.has_room(node_id) && self.check_neighbours(node_id, |_| true).is_ok()
+    }
+
+    /// Whether no spread, affinity or anti-affinity applies to the pod, be it its own or another pod's.
+    pub fn ignores_other_pods(&self) -> bool {
+        let Rules { spreads, affinity, anti_affinity, .. } = self.rules;
+        spreads.is_empty() && affinity.is_empty() && anti_affinity.is_empty() && self.repelled_by.is_empty()
     }
 
     /// Whether the rules that span several nodes allow the pod on this node, however full the node is.

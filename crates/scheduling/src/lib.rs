@@ -4,6 +4,7 @@
 //! selectors are evaluated once per shape, node filters are bitsets, and the counts behind affinity and spread are
 //! updated as pods move instead of being recounted.
 
+mod cache;
 mod cluster;
 mod devices;
 mod failure;
@@ -15,9 +16,10 @@ mod template_nodes;
 mod topology;
 mod volumes;
 
+pub use cache::ClusterCache;
 pub use cluster::{Cluster, PodInfo};
 pub use failure::FilterFailure;
 pub use filter::FilterState;
 pub use fit::{FitResult, NewNode, judge};
-pub use node_info::{NodeId, NodeInfo, NodeRef};
+pub use node_info::{NodeId, NodeInfo};
 pub use template_nodes::TemplateNodes;

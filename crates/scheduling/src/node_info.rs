@@ -5,7 +5,7 @@ use model::{Effect, Labels, Node, NodeFilter, Resources, Snapshot, Symbol, Taint
 pub type NodeId = usize;
 
 /// A node as the scheduler sees it: a real one, or one that a pool could add.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeInfo {
     pub name: Symbol,
     pub labels: Labels,
@@ -18,24 +18,6 @@ pub struct NodeInfo {
     pub devices: Vec<model::DevicePool>,
     /// The node has yet to start its CSI drivers, and is taken to get them all.
     pub awaits_drivers: bool,
-}
-
-/// Borrowing a node costs less than counting references to it, which shows in a cluster of thousands.
-#[derive(Clone)]
-pub enum NodeRef<'a> {
-    Borrowed(&'a NodeInfo),
-    Shared(std::sync::Arc<NodeInfo>),
-}
-
-impl std::ops::Deref for NodeRef<'_> {
-    type Target = NodeInfo;
-
-    fn deref(&self) -> &NodeInfo {
-        match self {
-            NodeRef::Borrowed(node_info) => node_info,
-            NodeRef::Shared(node_info) => node_info,
-        }
-    }
 }
 
 impl NodeInfo {

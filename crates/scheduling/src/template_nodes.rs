@@ -2,12 +2,44 @@
 
 use std::sync::Arc;
 
-use model::{Shape, well_known};
+use model::{Shape, symbol, well_known};
 
 use crate::{Cluster, NodeId, NodeInfo, PodInfo};
 
+/// The nodes that have been made from templates, in order. One plan makes much the same as the last, so they are kept.
+#[derive(Default)]
+pub(crate) struct MadeNodes {
+    /// Each with its template.
+    all: Vec<(Arc<NodeInfo>, Arc<NodeInfo>)>,
+    used: usize,
+}
+
+impl MadeNodes {
+    fn next(&mut self, template: &mut Arc<NodeInfo>) -> Arc<NodeInfo> {
+        let at = self.used;
+        self.used += 1;
+        if let Some((own, node_info)) =
+            self.all.get(at).filter(|(own, _)| Arc::ptr_eq(own, template) || own == template)
+        {
+            *template = own.clone();
+            return node_info.clone();
+        }
+        let mut node_info = NodeInfo::clone(template);
+        // No real node can have such a name, so nothing that selects a node by name matches it.
+        node_info.name = format!("{}#new-{at}", node_info.name).into();
+        node_info.labels.insert(symbol!(well_known::HOSTNAME), node_info.name.clone());
+        let node_info = Arc::new(node_info);
+        self.all.splice(at..self.used.min(self.all.len()), [(template.clone(), node_info.clone())]);
+        node_info
+    }
+
+    pub fn start_again(&mut self) {
+        self.all.truncate(std::mem::take(&mut self.used));
+    }
+}
+
 pub struct TemplateNodes {
-    template: NodeInfo,
+    template: Arc<NodeInfo>,
     daemon_pods: Vec<PodInfo>,
     /// A cluster never forgets a node, so removed nodes are kept absent and used again.
     absent: Vec<NodeId>,
@@ -17,7 +49,7 @@ impl TemplateNodes {
     /// Each node gets `daemon_pods` as soon as it is added.
     pub fn new(template: NodeInfo, daemon_pods: &[Shape], cluster: &mut Cluster<'_>) -> Self {
         let daemon_pods = daemon_pods.iter().map(|shape| cluster.pod_info_of(shape)).collect();
-        Self { template, daemon_pods, absent: Vec::new() }
+        Self { template: Arc::new(template), daemon_pods, absent: Vec::new() }
     }
 
     /// The node that `add` would return next. While it is absent, it can stand for the pool's zone in a spread.
@@ -25,11 +57,8 @@ impl TemplateNodes {
         if let Some(&node_id) = self.absent.last() {
             return node_id;
         }
-        let mut node_info = self.template.clone();
-        // No real node can have such a name, so nothing that selects a node by name matches it.
-        node_info.name = format!("{}#new-{}", node_info.name, cluster.node_count()).into();
-        node_info.labels.insert(well_known::HOSTNAME, node_info.name.clone());
-        let node_id = cluster.add_node(Arc::new(node_info));
+        let node_info = cluster.made_nodes.next(&mut self.template);
+        let node_id = cluster.add_node(node_info);
         cluster.set_present(node_id, false);
         self.absent.push(node_id);
         node_id

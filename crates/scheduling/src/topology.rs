@@ -11,7 +11,7 @@ use model::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::{NodeId, NodeInfo, NodeRef};
+use crate::{NodeId, NodeInfo, cache::renumber};
 
 pub(crate) type ClassId = usize;
 pub(crate) type TallyId = usize;
@@ -145,6 +145,7 @@ pub(crate) struct PreferenceTerms {
 struct Class {
     shape: Shape,
     terminating: bool,
+    is_changed: bool,
     /// By node: the pods placed or removed since the snapshot. Zero counts are left out.
     placed: FxHashMap<NodeId, i32>,
     counted_in: Vec<TallyId>,
@@ -163,9 +164,12 @@ pub(crate) struct Topology<'a> {
     pub bound_pods: Option<(&'a Pods, Arc<FxHashMap<Symbol, NodeId>>)>,
     /// Whether the pods' preferences for each other are counted.
     pub scores: bool,
-    pub nodes: Vec<(NodeRef<'a>, bool)>,
+    nodes: Vec<(Arc<NodeInfo>, bool)>,
     classes: Vec<Class>,
-    class_ids: FxHashMap<(Shape, bool), ClassId>,
+    /// By shape: the class of its pods that are not terminating, and that of the others.
+    class_ids: FxHashMap<Shape, [Option<ClassId>; 2]>,
+    /// The classes that have had pods placed or removed since the snapshot.
+    changed: Vec<ClassId>,
     scopes: Vec<Scope>,
     scope_ids: FxHashMap<ScopeKey, usize>,
     tallies: Vec<Tally>,
@@ -194,6 +198,7 @@ impl<'a> Topology<'a> {
             nodes: Vec::new(),
             classes: Vec::new(),
             class_ids: FxHashMap::default(),
+            changed: Vec::new(),
             scopes: Vec::new(),
             scope_ids: FxHashMap::default(),
             tallies: Vec::new(),
@@ -205,8 +210,57 @@ impl<'a> Topology<'a> {
         }
     }
 
+    pub fn namespaces(&self) -> &BTreeMap<Symbol, Labels> {
+        &self.namespaces
+    }
+
+    /// The same topology without its snapshot, whose namespaces these stand in for.
+    pub fn with_namespaces<'b>(self, namespaces: Cow<'b, BTreeMap<Symbol, Labels>>) -> Topology<'b> {
+        Topology {
+            namespaces,
+            bound_pods: None,
+            scores: self.scores,
+            nodes: self.nodes,
+            classes: self.classes,
+            class_ids: self.class_ids,
+            changed: self.changed,
+            scopes: self.scopes,
+            scope_ids: self.scope_ids,
+            tallies: self.tallies,
+            tally_ids: self.tally_ids,
+            classes_by_label: self.classes_by_label,
+            indexed_classes: self.indexed_classes,
+            tallies_by_label: self.tallies_by_label,
+            unindexed_tallies: self.unindexed_tallies,
+        }
+    }
+
+    /// Whether no pod has been asked about, so that nothing is counted.
+    pub fn is_unused(&self) -> bool {
+        self.classes.is_empty()
+    }
+
+    /// Classes and domains are never dropped, so they pile up as pods and nodes come and go.
+    pub fn is_mostly_garbage(&self, shapes: usize) -> bool {
+        const SPARE: usize = 1024;
+        self.classes.len() > 3 * shapes + SPARE
+            || self.scopes.iter().any(|scope| scope.domains.len() > 3 * self.nodes.len() + SPARE)
+    }
+
+    /// Moves each node from its origin. The nodes that are dropped must be absent, and the new ones are.
+    pub fn renumber(&mut self, origins: &[Option<NodeId>], blank: &Arc<NodeInfo>) {
+        renumber(&mut self.nodes, origins, |_| (blank.clone(), false));
+        self.scopes.iter_mut().for_each(|scope| renumber(&mut scope.nodes, origins, |_| (None, false)));
+    }
+
+    /// The nodes that are dropped must be absent and empty.
+    pub fn truncate(&mut self, nodes: usize) {
+        self.nodes.truncate(nodes);
+        self.scopes.iter_mut().for_each(|scope| scope.nodes.truncate(nodes));
+    }
+
     /// Adds the next node, or replaces a node that is absent and empty.
-    pub fn set_node(&mut self, id: NodeId, node_info: &NodeRef<'a>) {
+    pub fn set_node(&mut self, id: NodeId, node_info: &Arc<NodeInfo>) {
         self.scopes.iter_mut().for_each(|scope| scope.set_node(id, node_info));
         match self.nodes.get_mut(id) {
             Some(known) => known.0 = node_info.clone(),
@@ -223,15 +277,20 @@ impl<'a> Topology<'a> {
         &self.classes[class].shape
     }
 
+    fn known_class(&self, shape: &Shape, terminating: bool) -> Option<ClassId> {
+        self.class_ids.get(shape)?[usize::from(terminating)]
+    }
+
     pub fn class(&mut self, shape: &Shape, terminating: bool) -> ClassId {
-        let (key, id) = ((shape.clone(), terminating), self.classes.len());
-        if let Some(known) = self.class_ids.get(&key) {
-            return *known;
+        if let Some(known) = self.known_class(shape, terminating) {
+            return known;
         }
-        self.class_ids.insert(key, id);
+        let id = self.classes.len();
+        self.class_ids.entry(shape.clone()).or_default()[usize::from(terminating)] = Some(id);
         self.classes.push(Class {
             shape: shape.clone(),
             terminating,
+            is_changed: false,
             placed: FxHashMap::default(),
             counted_in: Vec::new(),
             repelled_by: Vec::new(),
@@ -258,14 +317,35 @@ impl<'a> Topology<'a> {
         id
     }
 
-    pub fn count(&mut self, class: ClassId, node_id: NodeId, by: i32) {
-        let class = &mut self.classes[class];
+    pub fn count(&mut self, id: ClassId, node_id: NodeId, by: i32) {
+        let class = &mut self.classes[id];
+        if !std::mem::replace(&mut class.is_changed, true) {
+            self.changed.push(id);
+        }
         let placed = class.placed.entry(node_id).or_insert(0);
         *placed += by;
         if *placed == 0 {
             class.placed.remove(&node_id);
         }
-        for &tally in &class.counted_in {
+        self.count_in_tallies(id, node_id, by);
+    }
+
+    /// Counts a change in the snapshot's own pods. Returns whether they have a class.
+    pub fn count_bound(&mut self, shape: &Shape, terminating: bool, node_id: NodeId, by: i32) -> bool {
+        self.known_class(shape, terminating).map(|class| self.count_in_tallies(class, node_id, by)).is_some()
+    }
+
+    /// Leaves only the snapshot's own pods counted.
+    pub fn undo_placements(&mut self) {
+        for id in std::mem::take(&mut self.changed) {
+            let mut placed = std::mem::take(&mut self.classes[id].placed);
+            placed.drain().for_each(|(node_id, pods)| self.count_in_tallies(id, node_id, -pods));
+            (self.classes[id].placed, self.classes[id].is_changed) = (placed, false);
+        }
+    }
+
+    fn count_in_tallies(&mut self, class: ClassId, node_id: NodeId, by: i32) {
+        for &tally in &self.classes[class].counted_in {
             let tally = &mut self.tallies[tally];
             if let Some(domain) = self.scopes[tally.key.scope].counted_domain(node_id) {
                 bump(&mut tally.counts, domain, by);
@@ -289,7 +369,12 @@ impl<'a> Topology<'a> {
             return;
         }
         match self.tallies[id].key.counted {
-            Counted::Repelling => self.classes[class].repelled_by.push(id),
+            Counted::Repelling => {
+                // A refusal names the label of the first, which must not depend on the order of loading.
+                let known = &self.classes[class].repelled_by;
+                let at = known.partition_point(|&other| self.label(other) <= self.label(id));
+                self.classes[class].repelled_by.insert(at, id);
+            }
             Counted::Preferring(weight) => self.classes[class].swayed_by.push((weight, id)),
             Counted::MatchingAndStaying if self.classes[class].terminating => {}
             Counted::Matching | Counted::MatchingAndStaying => self.count_in(class, id),

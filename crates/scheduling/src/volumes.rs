@@ -38,7 +38,7 @@ pub(crate) struct VolumeBinder<'a> {
     /// By node name: the attached volumes, whether or not a pod uses them.
     attachments: FxHashMap<Symbol, Vec<CsiVolume>>,
     /// By node: how many of its pods use each volume.
-    attached: Vec<FxHashMap<CsiVolume, u32>>,
+    attached: FxHashMap<NodeId, FxHashMap<CsiVolume, u32>>,
     single_pod_users: FxHashMap<Key, u32>,
     assumed: FxHashMap<Key, Assumed>,
 }
@@ -74,11 +74,7 @@ impl<'a> VolumeBinder<'a> {
             attachments.entry(attachment.node.clone()).or_default().extend(volume.cloned());
         }
         let (single_pod_users, assumed) = Default::default();
-        Self { storage, spare, attachments, attached: Vec::new(), single_pod_users, assumed }
-    }
-
-    pub fn push_node(&mut self) {
-        self.attached.push(FxHashMap::default());
+        Self { storage, spare, attachments, attached: FxHashMap::default(), single_pod_users, assumed }
     }
 
     fn class(&self, claim: &Claim) -> Option<&StorageClass> {
@@ -144,7 +140,8 @@ impl<'a> VolumeBinder<'a> {
         if let Some(driver) = needs.attached.iter().map(|volume| &volume.driver).find(is_missing) {
             return Err(FilterFailure::DriverMissing(driver.clone()));
         }
-        let attached = &self.attached[id];
+        let none = FxHashMap::default();
+        let attached = self.attached.get(&id).unwrap_or(&none);
         // The scheduler counts an attachment that no pod there uses even if it is this pod's own volume.
         let lingering =
             self.attachments.get(&node_info.name).into_iter().flatten().filter(|volume| !attached.contains_key(volume));
@@ -243,7 +240,10 @@ impl<'a> VolumeBinder<'a> {
     }
 
     pub fn mount(&mut self, needs: &Needs, id: NodeId, node_info: &NodeInfo) {
-        needs.attached.iter().for_each(|volume| *self.attached[id].entry(volume.clone()).or_default() += 1);
+        needs
+            .attached
+            .iter()
+            .for_each(|volume| *self.attached.entry(id).or_default().entry(volume.clone()).or_default() += 1);
         needs.single_pod.iter().for_each(|key| *self.single_pod_users.entry(key.clone()).or_default() += 1);
         for key in &needs.waiting {
             let (volume, zone) =
@@ -305,7 +305,7 @@ impl<'a> VolumeBinder<'a> {
                 }
             }
         }
-        needs.attached.iter().for_each(|volume| release(&mut self.attached[id], volume, |users| users));
+        needs.attached.iter().for_each(|volume| release(self.attached.entry(id).or_default(), volume, |users| users));
         needs.single_pod.iter().for_each(|key| release(&mut self.single_pod_users, key, |users| users));
         needs.waiting.iter().for_each(|key| release(&mut self.assumed, key, |assumed| &mut assumed.users));
     }

@@ -84,7 +84,7 @@ fn rates<'n>(node: &'n Node, requested: &Resources) -> Vec<(&'n str, f64)> {
 /// The fractions of the node's price that its other resources stand for, and that one claimed device does.
 fn device_rate(context: &Context<'_>, node: &Node) -> (f64, f64) {
     let devices = &context.snapshot.devices;
-    let sets = || devices.on(&node.name).iter().map(|pool| &pool.set).filter(|set| set.driver.contains("gpu"));
+    let sets = || devices.on(&node.name).iter().map(|pool| &pool.set).filter(|set| set.has_gpus());
     let has_plugin = node.allocatable.iter().any(|(name, amount)| name.ends_with("/gpu") && amount > 0);
     if has_plugin || sets().all(|set| set.devices.is_empty()) {
         return (1.0, 0.0);

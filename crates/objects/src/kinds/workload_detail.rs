@@ -12,7 +12,11 @@ use crate::problem::{Problem, ensure, parse};
 
 wire! {
     struct Detailed {
+        metadata: Identity,
         spec: Detail,
+    }
+    struct Identity {
+        uid: String,
     }
     struct Detail {
         strategy: Update,
@@ -122,9 +126,9 @@ pub(crate) fn behaviour(metadata: &Metadata) -> Behaviour {
 
 impl Particulars {
     pub fn of(kind: Kind, json: &str) -> Result<Self, Problem> {
-        let mut detail = parse::<Detailed>(json)?.spec;
+        let Detailed { metadata, spec: mut detail } = parse(json)?;
         // The field is behind a feature gate that is off by default, so only a stored object shows that it works.
-        if kind == Kind::StatefulSet && !parse::<super::meta::Bare>(json)?.metadata.is_stored() {
+        if kind == Kind::StatefulSet && metadata.uid.is_empty() {
             detail.update_strategy.rolling_update.max_unavailable = None;
         }
         let RollingUpdate { max_surge, max_unavailable, .. } = detail.strategy.rolling_update;

@@ -57,7 +57,7 @@ async fn attempt(api: &Api, step: Step) -> Result<Reply, Failure> {
             write_status(api, Kind::Autoscaler, &Autoscaler::NAME.into(), &meta, json!(status)).await
         }
         Step::AnswerRequest { request, meta, conditions } => {
-            let (kind, api) = (Kind::ProvisioningRequest, api.serving(Kind::ProvisioningRequest).await);
+            let kind = Kind::ProvisioningRequest;
             let patch = json!({"metadata": {"resourceVersion": meta.version.to_string()}, "status": {"conditions": conditions}});
             stored(
                 kind,

@@ -1,10 +1,10 @@
 //! The node disruption budget: how many more nodes may be disrupted, in the cluster and in each pool, and when.
 
-use model::{Activity, Code, Operation, Phase, Reason, Time};
+use model::{Activity, Code, Effect, Operation, Phase, Reason, Time};
 
 use crate::{
     plan::{builder::PlanBuilder, disruption_reason::DisruptionReason},
-    state::{cluster::ClusterState, node::StateNode, node_config},
+    state::{cluster::ClusterState, node::StateNode, node_config, pool::PoolState},
 };
 
 /// How a node uses the budget.
@@ -35,9 +35,7 @@ impl BudgetClass {
     /// How a node without an open operation uses the budget.
     fn of_node(cluster_state: &ClusterState<'_>, state_node: &StateNode<'_>) -> Option<BudgetClass> {
         let node = state_node.node;
-        if state_node.is_at_rest && state_node.alike.taints.is_empty() {
-            return None;
-        }
+
         if node.rebooted_at().is_some()
             && !state_node.on_hold
             && cluster_state.pool_of(state_node).is_some_and(|pool| pool.heals())
@@ -89,7 +87,7 @@ impl NodeDisruptionBudget {
             usage(pool.spec.disruption_budget.map_or(u32::MAX, |budget| budget.of(pool.node_ids.len() as u32)))
         });
         let mut node_budget = Self {
-            cluster: usage(cluster_state.settings.disruption_budget.of(cluster_state.real_nodes().count() as u32)),
+            cluster: usage(cluster_state.settings.disruption_budget.of(cluster_state.real_nodes())),
             pools: pools.collect(),
             uses: vec![None; cluster_state.nodes.len()],
         };
@@ -105,8 +103,13 @@ impl NodeDisruptionBudget {
                 node_budget.count_operation(cluster_state.pool_index(&operation.spec.pool), kind);
             }
         }
+        // A pool's taint may be evicting the pods of a node that is otherwise at rest.
+        let evicts = |pool: &PoolState<'_>| pool.spec.taints.iter().any(|taint| taint.effect == Effect::NoExecute);
+        let tainted = cluster_state.node_pools().filter(|(_, pool)| evicts(pool)).flat_map(|(_, pool)| &pool.node_ids);
+        let tainted =
+            tainted.map(|&node_id| (node_id, &cluster_state.nodes[node_id])).filter(|(_, own)| own.is_at_rest);
         for (node_id, state_node) in
-            cluster_state.nodes.iter().enumerate().filter(|(_, state_node)| state_node.operation.is_none())
+            cluster_state.not_at_rest().chain(tainted).filter(|(_, own)| own.operation.is_none())
         {
             node_budget.take(cluster_state, node_id, BudgetClass::of_node(cluster_state, state_node));
         }

@@ -197,11 +197,11 @@ impl<'f, 'a> DisruptionController<'f, 'a> {
         let (cluster_state, mut usable) =
             (self.cluster_state, self.usable.get_or_init(|| self.simulation.usable(self.cluster_state)).clone());
         usable.retain(|&node_id| {
-            let state_node = &cluster_state.nodes[node_id];
-            state_node.operation.is_none()
-                && !self.simulation.closed[node_id]
-                && !(state_node.node_pool == Some(cluster_state.pools[pool].owner)
-                    && cluster_state.pools[pool].is_retiring())
+            let is_leaving = |own: &StateNode<'_>| {
+                let pool = &cluster_state.pools[pool];
+                own.operation.is_some() || (own.node_pool == Some(pool.owner) && pool.is_retiring())
+            };
+            !self.simulation.closed[node_id] && !cluster_state.nodes.unless_at_rest(node_id).is_some_and(is_leaving)
         });
         usable
     }

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, rc::Rc};
 
 use model::{
-    Code, DisruptionBudget, Key, Kind, ObjectRef, Owner, Pod, PodPhase, Reason, Shape, Snapshot, Symbol, Time,
+    Code, DisruptionBudget, Key, Kind, ObjectRef, Owner, Pod, PodPhase, Reason, Replica, Shape, Snapshot, Symbol, Time,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -73,19 +73,20 @@ impl<'a> PdbStatus<'a> {
             .selector
             .iter()
             .flat_map(|selector| snapshot.pods.shapes_matching(Some(std::slice::from_ref(&key.namespace)), selector));
-        let own = shapes.flat_map(|shape| snapshot.pods.of_shape(shape));
+        let own = shapes.flat_map(|shape| snapshot.pods.replicas_of_shape(shape));
         // `unseen` counts the evictions that the cache does not show yet.
         let (mut pods, mut healthy, mut unseen, mut scaled) = (0_u32, 0_u32, 0, FxHashSet::default());
-        for pod in own {
+        for Replica { pod, is_terminating, is_ready, .. } in own {
             // Like Kubernetes' disruption controller, expect every replica of each controller.
             let scale =
                 budget.desired_healthy.is_none().then(|| pod.controller()).flatten().filter(|id| id.kind != Kind::Job);
             pods = pods.saturating_add(match scale.and_then(|id| snapshot.controllers.get_key_value(&id)) {
                 Some((id, controller)) => u32::from(scaled.insert(id)) * controller.replicas.min(1 << 20),
-                None => u32::from(pod.stops_by.is_none()),
+                None => u32::from(!is_terminating),
             });
-            healthy += u32::from(pod.ready && !snapshot.is_terminating(pod));
-            unseen += u32::from(snapshot.evicting.contains(&pod.key));
+            let is_evicted = snapshot.evicting.contains(&pod.key);
+            healthy += u32::from(*is_ready && !is_terminating && !is_evicted);
+            unseen += u32::from(is_evicted);
         }
         let desired = budget.desired_healthy.unwrap_or_else(|| match (budget.min_available, budget.max_unavailable) {
             (Some(available), _) => available.of(pods),
@@ -234,8 +235,11 @@ impl<'a> PdbTracker<'a> {
     fn replicas_of(&self, namespace: &Symbol, owner: &Owner) -> Rc<Replicas> {
         let count = || {
             let mut replicas = Replicas::default();
-            for pod in self.snapshot.pods.of_owner(namespace, owner).filter(|pod| workload(pod).is_some()) {
-                match (self.snapshot.is_terminating(pod), pod.ready) {
+            let all = self.snapshot.pods.replicas_of_owner(namespace, owner).iter();
+            for Replica { pod, is_terminating, is_ready, .. } in
+                all.filter(|own| !own.is_released && owner.kind != Some(Kind::Job))
+            {
+                match (*is_terminating || self.snapshot.evicting.contains(&pod.key), is_ready) {
                     (true, _) => replicas.stopping += 1,
                     (false, true) => replicas.ready += 1,
                     (false, false) => replicas.unready.push(pod.created),

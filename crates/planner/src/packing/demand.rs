@@ -1,6 +1,8 @@
 //! The pending pods that may cause a scale-up, in groups of pods that the scheduler cannot tell apart.
 
-use model::{Code, Key, Pod, PodRole, Reason, Shape, Time, Unmodelled, well_known};
+use std::{borrow::Cow, rc::Rc};
+
+use model::{Code, Key, Pod, PodRole, Reason, Shape, Symbol, Time, Unmodelled, well_known};
 use rustc_hash::FxHashMap;
 use scheduling::{Cluster, PodInfo};
 
@@ -24,7 +26,12 @@ pub(crate) struct PodEquivalenceGroup<'a> {
     pub withheld: usize,
     pub oldest: Time,
     /// By pool: whether one of these pods fits on an empty new node, ignoring spreads and pod affinity.
-    pub hostable: Vec<bool>,
+    pub hostable: Rc<[bool]>,
+    /// Groups with the same number have room on the same nodes. `None` if the pods need more than resources.
+    pub size_class: Option<usize>,
+    /// Whether any of the pods tolerates a reservation.
+    pub has_reservations: bool,
+    layout_key: Option<&'a Symbol>,
     /// The cost of one of these pods on the pool where it is cheapest.
     pub value: f64,
     /// The position of the first node that may still have room for these pods.
@@ -41,6 +48,9 @@ impl<'a> PodEquivalenceGroup<'a> {
             withheld,
             oldest: pod.created,
             hostable,
+            size_class: None,
+            has_reservations: false,
+            layout_key: None,
             value,
             cursor,
         }
@@ -48,6 +58,10 @@ impl<'a> PodEquivalenceGroup<'a> {
 
     pub fn shape(&self) -> &'a Shape {
         &self.pods[0].shape
+    }
+
+    pub fn layout_key(&self) -> Cow<'a, Symbol> {
+        self.layout_key.map_or_else(|| Cow::Owned(self.pods[0].layout_key()), Cow::Borrowed)
     }
 
     /// Whether the pods are on dead or interrupted nodes, and stand in for the replacements that they will need.
@@ -83,6 +97,8 @@ pub(crate) struct Demand<'a> {
     pub pod_groups: Vec<PodEquivalenceGroup<'a>>,
     /// Expendable pods use leftover capacity, and never cause a scale-up.
     pub expendable: Vec<PodEquivalenceGroup<'a>>,
+    /// When the last pending pod was created, whether or not it counts.
+    pub newest: Time,
 }
 
 /// The gangs that wait for room, each with the reason if its pods do not count in this plan.
@@ -92,12 +108,13 @@ pub(crate) struct Gangs<'a> {
     pub refusals: Vec<Option<Reason>>,
 }
 
-pub(super) fn add<'a>(
-    pod_groups: &mut Vec<PodEquivalenceGroup<'a>>,
+/// Returns the pod's group.
+pub(super) fn add<'g, 'a>(
+    pod_groups: &'g mut Vec<PodEquivalenceGroup<'a>>,
     group_of: &mut FxHashMap<&'a Shape, usize>,
     pod: &'a Pod,
     cluster: &mut Cluster<'a>,
-) {
+) -> &'g mut PodEquivalenceGroup<'a> {
     let at = if cluster.is_typical(pod) {
         *group_of.entry(&pod.shape).or_insert(pod_groups.len())
     } else {
@@ -106,8 +123,11 @@ pub(super) fn add<'a>(
     if at == pod_groups.len() {
         pod_groups.push(PodEquivalenceGroup::new(pod, 0, cluster));
     }
-    pod_groups[at].pods.push(pod);
-    pod_groups[at].oldest = pod_groups[at].oldest.min(pod.created);
+    let pod_group = &mut pod_groups[at];
+    pod_group.pods.push(pod);
+    pod_group.oldest = pod_group.oldest.min(pod.created);
+    pod_group.has_reservations |= !pod.reservations.is_empty();
+    pod_group
 }
 
 /// Until when a non-default scheduler's pod causes no scale-up, because a node that it fitted was removed as unneeded.
@@ -145,7 +165,11 @@ pub(crate) fn gather<'a>(
             None => demand.pod_groups.push(PodEquivalenceGroup::new(pod, *count, cluster)),
         }
     }
-    for pod in cluster_state.snapshot.pods.pending().filter(|pod| pod.role == PodRole::Ordinary) {
+    let pending = cluster_state.snapshot.pods.pending_with_layout_keys();
+    group_of.reserve(pending.len().min(cluster_state.snapshot.pods.shapes().len()));
+    demand.pod_groups.reserve(group_of.capacity());
+    for (pod, layout_key) in pending.filter(|(pod, _)| pod.role == PodRole::Ordinary) {
+        demand.newest = demand.newest.max(pod.created);
         let of_gang = || refusals.get(pod.shape.gang.as_ref()?).map(|why| (why.code, why.message.as_str()));
         if let Some((code, message)) = exclusion(cluster_state, pod, builder).or_else(of_gang) {
             match excluded.iter_mut().find(|(_, reason)| reason.message == message) {
@@ -155,7 +179,7 @@ pub(crate) fn gather<'a>(
             continue;
         }
         let pod_groups = if cluster_state.is_expendable(pod) { &mut demand.expendable } else { &mut demand.pod_groups };
-        add(pod_groups, &mut group_of, pod, cluster);
+        add(pod_groups, &mut group_of, pod, cluster).layout_key.get_or_insert(layout_key);
     }
     builder.plan.unplaceable.extend(excluded);
     group_of.clear();

@@ -40,7 +40,7 @@ impl Diversity {
             let others = cluster_state.snapshot.pods.of_owner(namespace, owner);
             let mut places = others
                 .filter(|pod| !moving.contains(&pod.key) && !cluster_state.snapshot.is_terminating(pod))
-                .filter_map(|pod| Some(&cluster_state.nodes[*cluster_state.node_index.get(pod.node.as_ref()?)?]))
+                .filter_map(|pod| Some(&cluster_state.nodes[*cluster_state.nodes.index.get(pod.node.as_ref()?)?]))
                 .map(|state_node| cluster_state.spot_offering(state_node.pool))
                 .peekable();
             let (is_alone, pods) = (places.peek().is_none(), pods.count());

@@ -1,6 +1,7 @@
 //! Explains why no pool grows for a pending pod.
 
 use model::{Code, Reason, Resources};
+use rustc_hash::FxHashMap;
 use scheduling::FilterFailure;
 
 use crate::{
@@ -11,6 +12,8 @@ use crate::{
 
 /// Events on more pods of one group would say nothing new, and would load the API server.
 const EVENTS_PER_GROUP: usize = 20;
+/// The same for all the pods that only wait for the next minute's machines, of which there may be thousands of groups.
+const PACED_EVENTS: usize = 100;
 const POOLS_NAMED: usize = 5;
 const OFFERINGS_TRIED: usize = 12;
 
@@ -25,6 +28,7 @@ pub(crate) fn unplaced(
     let awaits_offerings = cluster_state.node_pools().any(|(_, pool)| {
         pool.is_flexible() && pool.catalogue.is_none() && pool.view.is_none() && pool.unmanaged_reason.is_none()
     });
+    let (mut by_size, mut paced_events) = (FxHashMap::<usize, Reason>::default(), 0);
     for at in 0..packer.pod_groups.len() {
         if packer.pod_groups[at].left() == 0 || packer.pod_groups[at].is_stranded() {
             continue;
@@ -36,12 +40,23 @@ pub(crate) fn unplaced(
             builder.plan.unplaceable.push((pods, reason));
             continue;
         }
-        let reason = of_group(cluster_state, packer, at);
+        let is_independent = |_: &usize| packer.cluster.pre_filter(&pod_group.pod_info).ignores_other_pods();
+        let reason = match pod_group.size_class.filter(is_independent) {
+            Some(class) => by_size.entry(class).or_insert_with(|| of_group(cluster_state, packer, at)).clone(),
+            None => of_group(cluster_state, packer, at),
+        };
         let pod_group = &packer.pod_groups[at];
         let pods = &pod_group.pods[pod_group.placed..];
-        let event = Reason::new(reason.code, format!("pod didn't trigger scale-up: {}", reason.message));
-        let told = pods.iter().filter(|pod| pod.unschedulable && !awaits_offerings).take(EVENTS_PER_GROUP);
-        builder.plan.events.extend(told.map(|pod| Event::new(pod.reference(), &pod.uid, "NotTriggerScaleUp", &event)));
+        let is_paced = reason.code == Code::ScaleUpPaced;
+        if !awaits_offerings && (!is_paced || paced_events < PACED_EVENTS) {
+            let event = Reason::new(reason.code, format!("pod didn't trigger scale-up: {}", reason.message));
+            let told = pods.iter().filter(|pod| pod.unschedulable).take(EVENTS_PER_GROUP);
+            let told = told.inspect(|_| paced_events += usize::from(is_paced));
+            builder
+                .plan
+                .events
+                .extend(told.map(|pod| Event::new(pod.reference(), &pod.uid, "NotTriggerScaleUp", &event)));
+        }
         builder.plan.unplaceable.push((pods.iter().map(|pod| pod.key.clone()).collect(), reason));
     }
     for (at, pool) in cluster_state.node_pools() {

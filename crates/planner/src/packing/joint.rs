@@ -10,10 +10,8 @@ use model::{Expander, Resources, Symbol, well_known::HOSTNAME};
 use scheduling::NodeId;
 
 use crate::{
-    packing::{
-        packer::{Packer, Rules, Share},
-        solver::{self, Bin, BinType, Item, Size},
-    },
+    bin_packing::solver::{self, Bin, BinType, Item, Size},
+    packing::packer::{Packer, Rules, Share},
     state::cluster::ClusterState,
 };
 
@@ -128,7 +126,12 @@ pub(crate) fn solve(
     };
     items.iter_mut().for_each(|item| item.conflicts = item.conflicts.iter().flat_map(items_of).collect());
 
-    let mut nodes = solver::pack(&bin_types, &items, cluster_state.settings.balance_similar_node_groups);
+    let balances = cluster_state.settings.balance_similar_node_groups;
+    let pack = |bin_types: &[BinType]| match cluster_state.solutions {
+        Some(known) => known.pack(bin_types, &items, balances),
+        None => solver::pack(bin_types, &items, balances),
+    };
+    let mut nodes = pack(&bin_types);
     // A flexible pool's maxSize counts nodes of all sizes. Where it binds, a price on each node makes them fewer.
     let exceeds = |(owner, pool): (usize, &crate::state::pool::PoolState<'_>)| {
         let own = nodes
@@ -140,7 +143,7 @@ pub(crate) fn solve(
     if cluster_state.node_pools().any(exceeds) {
         let dearest = bin_types.iter().map(|own| own.price).max().unwrap_or(0);
         bin_types.iter_mut().for_each(|own| own.price = own.price.saturating_add(dearest));
-        nodes = solver::pack(&bin_types, &items, cluster_state.settings.balance_similar_node_groups);
+        nodes = pack(&bin_types);
     }
     nodes.retain_mut(|node| {
         let Sample { pool, node_id, is_ordered } = samples[node.bin_type];

@@ -63,8 +63,7 @@ fn best_pool(
     own: usize,
     growth: Money,
 ) -> Option<usize> {
-    let (view, mix, mut load) =
-        (&cluster_state.pools[own], mix(cluster_state, &cluster_state.pools[own]), Resources::default());
+    let (view, mut load) = (&cluster_state.pools[own], Resources::default());
     let node_pods = Vec::from_iter(
         packer.log.iter().filter(|(_, at)| *at == node_id).map(|(pod_group, _)| &packer.pod_groups[*pod_group]),
     );
@@ -79,6 +78,7 @@ fn best_pool(
     };
     let priced = cluster_state.pools.iter().enumerate().filter(is_open);
     let offers = Vec::from_iter(priced.filter_map(|(at, pool)| Some((at, pool.template.price?, pool.template.room()))));
+    let mix = (offers.len() > 1).then(|| mix(cluster_state, view))?;
     let cost_of_mix =
         offers.iter().map(|(_, price, room)| price.as_f64() * dominant_share(&mix, room)).reduce(f64::min)?;
     let dearest = view.template.price? + growth;

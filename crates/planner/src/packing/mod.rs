@@ -1,8 +1,8 @@
 //! Chooses the new nodes to put pending pods on. This layer orders no machines.
 
+mod appraisal;
 pub(crate) mod demand;
 pub(crate) mod diversity;
-mod exact;
 pub(crate) mod expander;
 pub(crate) mod explain;
 pub(crate) mod explain_offerings;
@@ -14,5 +14,4 @@ pub(crate) mod packer;
 pub(crate) mod rearrange;
 pub(crate) mod repack;
 pub(crate) mod soft_spread;
-pub(crate) mod solver;
 pub(crate) mod spot_shares;

@@ -41,12 +41,13 @@ pub(crate) struct PlanBuilder {
 
 impl PlanBuilder {
     pub fn new(snapshot: &Snapshot, now: Time) -> Self {
-        let mut sequences = BTreeMap::new();
+        let mut sequences = BTreeMap::<&str, u64>::new();
         let unreadable = snapshot.unreadable.keys().filter(|id| id.kind == Kind::NodeOperation).map(|id| &id.key.name);
         for (pool, number) in snapshot.operations.keys().chain(unreadable).filter_map(|name| split_name(name)) {
-            let last = sequences.entry(pool.into()).or_default();
+            let last = sequences.entry(pool).or_default();
             *last = number.max(*last);
         }
+        let sequences = sequences.into_iter().map(|(pool, last)| (pool.into(), last)).collect();
         let (plan, claimed, untainted, reports, waits) = Default::default();
         Self { plan, now, claimed, untainted, reports, waits, sequences }
     }

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use model::{Code, Expander, Operation, Phase, PodRole, Time};
+use model::{Code, Expander, Operation, Phase, Time};
 
 use crate::{
     plan::{builder::PlanBuilder, mode::PlanMode},
@@ -26,7 +26,13 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    pub fn of(cluster_state: &ClusterState<'_>, builder: &mut PlanBuilder) -> Self {
+    /// `newest` is when the last pending pod was created.
+    pub fn of(cluster_state: &ClusterState<'_>, newest: Time, builder: &mut PlanBuilder) -> Self {
+        let own = Self::while_machines_boot(cluster_state, newest, builder);
+        Self { is_open: own.is_open || cluster_state.snapshot.pods_are_arriving, ..own }
+    }
+
+    fn while_machines_boot(cluster_state: &ClusterState<'_>, newest: Time, builder: &mut PlanBuilder) -> Self {
         let launches = || cluster_state.launches();
         let is_booting = |launch: &&&Operation| launch.is_open() && launch.spec.cause == Code::PendingPods;
         let orders = BTreeSet::from_iter(launches().filter(is_booting).map(|launch| launch.spec.started));
@@ -35,15 +41,14 @@ impl Batch {
         let Some((&first, &last)) = orders.first().zip(orders.last()).filter(|_| is_wanted) else {
             return Self::default();
         };
-        let pending = cluster_state.snapshot.pods.pending().filter(|pod| pod.role == PodRole::Ordinary);
-        let newest: Time = pending.map(|pod| pod.created).max().unwrap_or_default();
+
         // Pods whose machines have failed have waited enough.
         let has_failed = launches().any(|launch| launch.status.phase == Phase::Failed && launch.status.since >= last);
         let end = (last + (last.since(first) + LULL).min(LONGEST)).min(newest + LULL);
         Self {
             is_open: newest > last
                 && !has_failed
-                && cluster_state.nodes.iter().all(|own| own.notice.is_none())
+                && cluster_state.not_at_rest().all(|(_, own)| own.notice.is_none())
                 && !builder.reached(end),
             expects_more: newest > first && !builder.reached(newest.min(last + LONGEST) + LULL * 2),
         }

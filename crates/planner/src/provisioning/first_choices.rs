@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     packing::packer::{Packer, Rules, Share},
-    state::{cluster::ClusterState, slots::pod_kind},
+    state::cluster::ClusterState,
 };
 
 const RULES: Rules = Rules { retry: false, balanced: true };
@@ -23,7 +23,7 @@ pub(crate) fn fall_back<'a>(
                 .pod_groups
                 .iter()
                 .enumerate()
-                .for_each(|(at, own)| by_kind.entry(pod_kind(own.pods[0])).or_default().push(at));
+                .for_each(|(at, own)| by_kind.entry(own.layout_key().into_owned()).or_default().push(at));
         }
         let made = cluster_state
             .group_of(launch)

@@ -90,10 +90,8 @@ fn configure_group(pool: &PoolState<'_>, builder: &mut PlanBuilder) {
 
 /// Has the provider mark the machines that have a node. The mark outlives the cluster's own records.
 fn mark_joined(cluster_state: &ClusterState<'_>, pool: &PoolState<'_>, builder: &mut PlanBuilder) {
-    let machines = cluster_state
-        .nodes_of(pool)
-        .filter(|own| !own.is_at_rest && !own.machine_is_deleting())
-        .filter_map(|own| own.machine);
+    let machines =
+        cluster_state.not_at_rest_in(pool).filter(|own| !own.machine_is_deleting()).filter_map(|own| own.machine);
     let joined = Vec::from_iter(machines.filter(|own| own.joined == Some(false)).map(|own| own.id.clone()));
     if !joined.is_empty() && pool.is_configured() && pool.settled_group().is_some() {
         let reason = Reason::new(Code::Reconciled, format!("{} joined", counted(joined.len(), "machine")));
@@ -219,7 +217,7 @@ fn follow_launches(
         }
         return;
     }
-    let state_nodes = || pool.node_ids.iter().map(|&at| &cluster_state.nodes[at]);
+
     let arriving: Vec<&Operation> =
         pool.launches.iter().copied().filter(|launch| launch.status.phase == Phase::Arriving).collect();
     let Some(oldest) = arriving.first() else { return withdraw_unfilled(cluster_state, pool, builder) };
@@ -231,9 +229,9 @@ fn follow_launches(
         }
         return;
     };
-    let unusable = state_nodes().filter(|state_node| {
+    let unusable = cluster_state.not_at_rest_in(pool).filter(|state_node| {
         matches!(state_node.phase, NodePhase::Arriving(_) | NodePhase::NeverUsable(_))
-            && state_node.created >= oldest.spec.started.whole_seconds()
+            && state_node.node.meta.created >= oldest.spec.started.whole_seconds()
     });
     let ours = || {
         pool.unregistered
@@ -325,10 +323,10 @@ fn judge(
     let still_pending = launch.spec.pods.iter().filter_map(pod).find(|pod| pod.is_pending());
     // Nodes from later launches say nothing about this launch.
     let is_new = |&at: &usize| {
-        cluster_state.nodes[at].has_arrived && cluster_state.nodes[at].created >= launch.spec.started.whole_seconds()
+        cluster_state.nodes.created(at) >= launch.spec.started.whole_seconds() && cluster_state.nodes[at].has_arrived
     };
     let mut new_nodes = Vec::from_iter(pool.node_ids.iter().copied().filter(is_new));
-    new_nodes.sort_by_key(|&at| cluster_state.nodes[at].created);
+    new_nodes.sort_by_key(|&at| cluster_state.nodes.created(at));
     new_nodes.truncate(launch.count() as usize);
     let idle = |&at: &usize| {
         !simulation.promised[at] && cluster_state.nodes[at].pods.iter().all(|pod| pod.role != PodRole::Ordinary)
@@ -348,16 +346,14 @@ fn judge(
 /// Withdraws the part of a failed order for which the provider never made a machine.
 fn withdraw_unfilled(cluster_state: &ClusterState<'_>, pool: &PoolState<'_>, builder: &mut PlanBuilder) {
     let (Some(group), Some(last)) = (pool.settled_group(), pool.launches.last()) else { return };
+    if last.status.phase != Phase::Failed {
+        return;
+    }
     let machines = group.live_machines().count() as u32;
     let to = machines.max(group.target.saturating_sub(last.count()));
     // If the provider's list lacks one of the pool's nodes, the list is incomplete and proves nothing.
-    let complete = pool.node_ids.iter().all(|&at| cluster_state.nodes[at].machine.is_some());
-    if last.status.phase == Phase::Failed
-        && to < group.target
-        && group.target <= last.spec.to.unwrap_or(0)
-        && complete
-        && cluster_state.halt.is_none()
-    {
+    let complete = cluster_state.not_at_rest_in(pool).all(|own| own.machine.is_some());
+    if to < group.target && group.target <= last.spec.to.unwrap_or(0) && complete && cluster_state.halt.is_none() {
         let step = Step::ResizeGroup { pool: pool.key.clone(), operation: None, from: group.target, to };
         builder.act(step, Reason::new(last.status.code, "withdrawing an order that was never filled"), Vec::new());
     }

@@ -35,8 +35,8 @@ pub(crate) fn repack_booting_machines(
     let is_due = cluster_state.mode == PlanMode::Live
         && cluster_state.settings.steering
         && packer.bought().next().is_some()
-// The replacement of a reclaimed node has no time to lose.
-&& cluster_state.nodes.iter().all(|own| own.notice.is_none())
+        // The replacement of a reclaimed node has no time to lose.
+        && cluster_state.not_at_rest().all(|(_, own)| own.notice.is_none())
         && last_change.is_none_or(|at| builder.now >= at + BETWEEN_REPACKINGS);
     let Some(holder) = launches().filter(|_| is_due).filter(is_open).max_by_key(|launch| launch.spec.started) else {
         return false;
@@ -45,16 +45,16 @@ pub(crate) fn repack_booting_machines(
     let pending = cluster_state.snapshot.pods.pending();
     let steered = FxHashSet::from_iter(pending.filter_map(|pod| reservation(cluster_state, pod)));
     let is_free = |(slot, _): &(&Slot<'_>, &NodeId)| {
-        !slot.is_for_swap && slot.is_out(cluster_state) && !steered.contains(&slot.name)
+        !slot.is_for_swap && slot.is_out(cluster_state) && !steered.contains(slot.name())
     };
     let free = Vec::from_iter(slots.iter().zip(slot_nodes).filter(is_free).take(MOST_MACHINES));
     let booting = Vec::from_iter(free.iter().map(|(slot, node_id)| (**node_id, slot.pool)));
     if booting.is_empty() || !rearrange(cluster_state, packer, start, &booting) {
         return false;
     }
-    let machines = free.into_iter().map(|(slot, node_id)| (slot.name.clone(), layout::pods_on(packer, *node_id)));
+    let machines = free.into_iter().map(|(slot, node_id)| (slot.name().clone(), layout::pods_on(packer, *node_id)));
     let unchanged = holder.status.repacking.iter().flat_map(|earlier| earlier.machines.clone());
-    let unchanged = unchanged.filter(|(name, _)| slots.iter().any(|slot| slot.name == *name));
+    let unchanged = unchanged.filter(|(name, _)| slots.iter().any(|slot| slot.name() == name));
     let repacking = Some(Repacking { at: builder.now, machines: unchanged.chain(machines).collect() });
     builder.update(holder, OperationStatus { repacking, ..holder.status.clone() }, Vec::new());
     true

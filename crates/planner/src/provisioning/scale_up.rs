@@ -72,13 +72,11 @@ pub(crate) fn plan<'a>(
     let demand = demand::gather(cluster_state, &mut simulation.cluster, gangs, builder);
     // In a full cluster few nodes have room for even the smallest pod.
     let pending = || demand.pod_groups.iter().chain(&demand.expendable).map(|pod_group| pod_group.shape());
-    let least = |of: fn(&Resources) -> i64| {
-        let shapes = pending().chain(placeholders.iter().map(|placeholders| &placeholders.pod.shape));
-        shapes.map(|shape| of(&shape.requests)).min().unwrap_or(i64::MAX)
-    };
-    let smallest =
-        Resources { cpu: least(|own| own.cpu), memory: least(|own| own.memory), pods: 1, ..Resources::default() };
-    let usable = simulation.usable_with(cluster_state, &smallest);
+    let requests = pending().chain(placeholders.iter().map(|own| &own.pod.shape)).map(|shape| &shape.requests);
+    let least = requests.map(|own| (own.cpu, own.memory)).reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)));
+    let usable = least.map_or(Vec::new(), |(cpu, memory)| {
+        simulation.usable_with(cluster_state, &Resources { cpu, memory, pods: 1, ..Resources::default() })
+    });
     let running = if demand.expendable.is_empty() { Vec::new() } else { simulation.expendables().collect() };
     let drained = drained_domains(cluster_state, &demand.pod_groups);
     drained.iter().for_each(|&node_id| simulation.cluster.set_present(node_id, false));
@@ -88,7 +86,7 @@ pub(crate) fn plan<'a>(
     let slots = slots::open_slots(cluster_state);
     let slot_nodes = follow_earlier_orders(cluster_state, &mut packer, &slots);
     let needed_again = reclaim_draining_nodes(cluster_state, &mut packer);
-    let (batch, mut is_repacked) = (Batch::of(cluster_state, builder), false);
+    let (batch, mut is_repacked) = (Batch::of(cluster_state, demand.newest, builder), false);
     let followed = first_choices::fall_back(cluster_state, &mut packer);
     if !batch.is_open {
         first_choices::use_commitments(cluster_state, &mut packer);
@@ -127,11 +125,8 @@ pub(crate) fn plan<'a>(
         let most = &mut orders[at].load;
         packer.load_of(node_id).iter().for_each(|(name, amount)| most.set(name, most.get(name).max(amount)));
     }
-    let mut assignments =
+    let assignments =
         if slots.is_empty() { Vec::new() } else { layout::assignments(cluster_state, &packer, &slots, &slot_nodes) };
-    assignments.retain(|(pod, _)| {
-        pod.is_pending() && (pod.shape.gang.is_none() || cluster_state.snapshot.pods.contains_key(&pod.key))
-    });
     simulation.vacancies = vacancies::vacancies(cluster_state, &slots, &assignments);
     let steering =
         Steering::plan(cluster_state, &slots, &assignments, (&batch, unserved), &mut simulation.vacancies, builder);

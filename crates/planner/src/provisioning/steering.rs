@@ -137,26 +137,26 @@ impl Steering {
             && !(slots.iter().any(|slot| slot.is_for_swap) && is_in_the_way(cluster_state))
         {
             let may_enter = |(pod, slot): &&(&Pod, usize)| {
-                pod.reservations.len() < MOST_PER_POD || pod.reservations.contains(&slots[*slot].name)
+                pod.reservations.len() < MOST_PER_POD || pod.reservations.contains(slots[*slot].name())
             };
-            assignments
-                .iter()
-                .filter(may_enter)
-                .for_each(|(_, slot)| is_awaited[*slot] = is_mixed || slots[*slot].is_for_swap);
+            for assignment @ &(_, slot) in assignments.iter().filter(|(_, slot)| is_mixed || slots[*slot].is_for_swap) {
+                is_awaited[slot] = is_awaited[slot] || may_enter(&assignment);
+            }
             let awaiting = awaiting_evictions(cluster_state, vacancies);
             is_awaited.iter_mut().zip(slots).for_each(|(is_awaited, slot)| {
                 *is_awaited |= slot.node_id.is_some_and(|node_id| awaiting.contains(&node_id))
             });
             // Open a node to all pods if one of its pods cannot get the toleration. The other nodes stay reserved.
-            let shut_out = assignments
-                .iter()
-                .filter(|(pod, slot)| is_refused(cluster_state, pod) && !pod.reservations.contains(&slots[*slot].name));
+            let shut_out = assignments.iter().filter(|(pod, slot)| {
+                is_refused(cluster_state, pod) && !pod.reservations.contains(slots[*slot].name())
+            });
             shut_out.for_each(|(_, slot)| is_awaited[*slot] = false);
         }
 
-        let has_spreads =
-            assignments.iter().any(|(pod, _)| !(pod.shape.spreads.is_empty() && pod.shape.affinity.is_empty()));
-        let wait = if has_spreads && (unserved || slots.iter().any(|slot| slot.is_out(cluster_state))) {
+        let has_spread = |(pod, _): &(&Pod, usize)| !(pod.shape.spreads.is_empty() && pod.shape.affinity.is_empty());
+        let is_incomplete = unserved || slots.iter().any(|slot| slot.is_out(cluster_state));
+        let is_any_reserved = is_awaited.contains(&true);
+        let wait = if is_any_reserved && is_incomplete && assignments.iter().any(has_spread) {
             WAIT_FOR_NODES
         } else {
             WAIT_FOR_PODS
@@ -175,7 +175,7 @@ impl Steering {
                 .min();
             *is_awaited &= until.is_none_or(|until| !builder.reached(until)) && !state_node.must_stay_open;
             let claim = Reservation {
-                slot: slot.name.clone(),
+                slot: slot.name().clone(),
                 // The taint would keep DaemonSet pods out, so until they are bound the node is cordoned instead.
                 is_reserved: *is_awaited && !state_node.awaits_daemons,
                 until: until.filter(|_| *is_awaited || slot.is_for_swap),
@@ -183,19 +183,19 @@ impl Steering {
             steering.reservations.insert(node_id, claim);
         }
         let mut unsteered = Vec::from_iter(assignments.iter().filter(|(pod, slot)| {
-            let name = &slots[*slot].name;
+            let name = || slots[*slot].name();
             // A toleration is final, so while the packing may change, it is added only once the node is Ready.
             let is_ready = slots[*slot].node_id.is_some_and(|node_id| cluster_state.nodes[node_id].node.ready);
             is_awaited[*slot]
                 && (is_ready || !batch.expects_more)
-                && reservation(cluster_state, pod) != Some(name)
-                && !pod.reservations.contains(name)
+                && reservation(cluster_state, pod) != Some(name())
+                && !pod.reservations.contains(name())
                 && pod.reservations.len() < MOST_PER_POD
         }));
         unsteered.sort_by_key(|(_, slot)| (slots[*slot].is_out(cluster_state), slots[*slot].node_id.is_none(), *slot));
         steering
             .steps
-            .extend(unsteered.into_iter().take(PODS_PER_PLAN).map(|(pod, slot)| steer(pod, &slots[*slot].name)));
+            .extend(unsteered.into_iter().take(PODS_PER_PLAN).map(|(pod, slot)| steer(pod, slots[*slot].name())));
         steering
     }
 

@@ -26,7 +26,7 @@ pub(crate) fn replace_stranded(cluster_state: &ClusterState<'_>, pods: &[&Pod], 
     };
     for pod in pods.iter().filter(may_release) {
         let state_node =
-            pod.node.as_ref().and_then(|node| cluster_state.node_index.get(node)).map(|&at| &cluster_state.nodes[at]);
+            pod.node.as_ref().and_then(|node| cluster_state.nodes.index.get(node)).map(|&at| &cluster_state.nodes[at]);
         let release = state_node
             .filter(|state_node| state_node.notice.is_none() && may_act(cluster_state, state_node))
             .and(surge::release(cluster_state.snapshot, pod).ok());

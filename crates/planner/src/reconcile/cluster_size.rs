@@ -19,8 +19,7 @@ pub(crate) fn warning(cluster_state: &ClusterState<'_>, builder: &PlanBuilder) -
         false => format!("{}% or more of {most} {what}", supported::NEAR_PERCENT),
     }));
     // Kubelets allow exactly this many pods by default, so warn only above the limit, not near it.
-    let is_crowded =
-        cluster_state.nodes.iter().any(|state_node| state_node.pods.iter().len() as u64 > supported::PODS_ON_A_NODE);
+    let is_crowded = pods.crowded_nodes().any(|node| cluster_state.nodes.index.get(node).is_some());
     parts.extend(is_crowded.then(|| format!("more than {} pods on a node", supported::PODS_ON_A_NODE)));
     let message = format!("the cluster is near or beyond what Kubernetes supports, with {}", parts.join(" and "));
     (!parts.is_empty()).then(|| Reason::new(Code::ClusterLimits, message))

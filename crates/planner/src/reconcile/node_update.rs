@@ -1,6 +1,6 @@
 //! The changes to one node, gathered so that they go out in a single patch.
 
-use model::{Activity, Code, Labels, NodeState, Reason, Taint};
+use model::{Activity, Code, Effect, Labels, NodeState, Reason, Taint};
 use scheduling::NodeId;
 
 use crate::{
@@ -27,10 +27,10 @@ pub(crate) struct NodeUpdate {
 }
 
 impl NodeUpdate {
-    pub fn switch(&mut self, taint: &Taint, wanted: bool) {
+    pub fn switch(&mut self, (key, value, effect): (&str, &str, Effect), wanted: bool) {
         match wanted {
-            true => set_taint(&mut self.taints, taint),
-            false => self.taints.retain(|known| known.key != taint.key),
+            true => set_taint(&mut self.taints, &Taint::new(key, value, effect)),
+            false => self.taints.retain(|known| known.key != key),
         }
     }
 

@@ -23,9 +23,7 @@ use crate::{
     state::{
         cluster::ClusterState,
         node::{StateNode, proven_at},
-        node_config::{
-            OWN_TAINTS, apply_pool, is_as_wanted, removing_taint, reserved_taint, runs_outside_its_group, victims,
-        },
+        node_config::{OWN_TAINTS, apply_pool, is_as_wanted, runs_outside_its_group, victims},
         pool::PoolState,
         undeclared_taints,
     },
@@ -52,7 +50,14 @@ pub(crate) fn reconcile(
     builder: &mut PlanBuilder,
 ) -> GateResults {
     let mut gate_results = GateResults::new(cluster_state);
-    for (node_id, state_node) in cluster_state.nodes.iter().enumerate() {
+    let mut node_ids = Vec::from_iter(cluster_state.not_at_rest().map(|(node_id, _)| node_id));
+    match cluster_state.snapshot.rules.is_empty() {
+        true => node_ids.extend(unneeded.iter().chain(making_room.keys()).chain(steering.reservations.keys())),
+        false => node_ids = (0..cluster_state.nodes.len()).collect(),
+    }
+    node_ids.sort_unstable();
+    node_ids.dedup();
+    for (node_id, state_node) in node_ids.into_iter().map(|node_id| (node_id, &cluster_state.nodes[node_id])) {
         let is_left_alone = || {
             !unneeded.contains(&node_id)
                 && !making_room.contains_key(&node_id)
@@ -181,7 +186,7 @@ impl NodeUpdate {
         self.state.slot = reservation.map(|reservation| reservation.slot.clone()).or(self.state.slot.take());
         self.state.reserved_until = reservation.and_then(|reservation| reservation.until);
         self.switch(
-            &reserved_taint(reservation.map_or("", |reservation| &reservation.slot)),
+            (well_known::RESERVED_TAINT, reservation.map_or("", |reservation| &reservation.slot), Effect::NoSchedule),
             reservation.is_some_and(|reservation| reservation.is_reserved),
         );
     }
@@ -209,7 +214,7 @@ impl NodeUpdate {
             .filter(|_| cluster_state.halt.as_ref().is_none_or(|halt| halt.code == Code::IncompleteView));
         let is_retiring = pool.is_some_and(|pool| pool.is_retiring());
         let is_avoided = (pool.is_some() && !is_retiring) || state_node.needs_drain_for_taint();
-        self.switch(&Taint::new(well_known::OUTDATED_TAINT, "", Effect::PreferNoSchedule), is_avoided);
+        self.switch((well_known::OUTDATED_TAINT, "", Effect::PreferNoSchedule), is_avoided);
         let is_ours = self.state.cordoned && node.cordoned;
         // Database and storage operators move their pods when they see a cordon, but ignore our taint.
         let is_watched = |drain: &model::Operation| {
@@ -243,9 +248,9 @@ impl NodeUpdate {
         });
         self.state.removing_since = removing.then(|| since.unwrap_or(builder.now));
         self.state.unneeded_since = unneeded.then(|| self.state.unneeded_since.unwrap_or(builder.now));
-        self.switch(&removing_taint(), removing);
-        self.switch(&Taint::new(well_known::UNNEEDED_TAINT, "", Effect::PreferNoSchedule), unneeded);
-        let key = model::Symbol::from(well_known::EXCLUDE_FROM_LOAD_BALANCERS);
+        self.switch((well_known::REMOVING_TAINT, "", Effect::NoSchedule), removing);
+        self.switch((well_known::UNNEEDED_TAINT, "", Effect::PreferNoSchedule), unneeded);
+        let key = model::symbol!(well_known::EXCLUDE_FROM_LOAD_BALANCERS).clone();
         if pool.is_some_and(|pool| pool.spec.labels.value(&key).is_some()) {
             return;
         }

@@ -99,7 +99,7 @@ fn pool_status<'a>(
     if (pool.view.is_none() || !pool.groups_answered) && pool.unmanaged_reason.is_none() {
         return None;
     }
-    let unusual = Vec::from_iter(cluster_state.nodes_of(pool).filter(|own| !own.is_at_rest));
+    let unusual = Vec::from_iter(cluster_state.not_at_rest_in(pool));
     let state_nodes = || unusual.iter().copied();
     let count =
         |phase: fn(&NodePhase) -> bool| state_nodes().filter(|state_node| phase(&state_node.phase)).count() as u32;
@@ -199,6 +199,7 @@ fn pool_status<'a>(
         || pool.unmanaged_reason.as_ref().is_some_and(|reason| reason.code == Code::GroupChanged);
     let ordered = cluster_state.groups_of(pool).filter(|own| own.offering.is_none() || own.without_node > 0);
     let ordered = ordered.map(|own| own.template.price.map(|price| price * own.without_node.into())).sum();
+    let prices = cluster_state.samples_of(pool).map(|(own, nodes)| own.price.map(|price| price * nodes.into()));
     Some(PoolStatus {
         observed_generation: pool.pool.meta.generation,
         target: if is_in_doubt { previous.target } else { pool.target },
@@ -207,7 +208,7 @@ fn pool_status<'a>(
         arriving: count(|phase| matches!(phase, NodePhase::Arriving(_))) + pool.expected,
         leaving: count(|phase| *phase == NodePhase::Leaving),
         state,
-        hourly_cost: cluster_state.nodes_of(pool).map(|state_node| state_node.price).chain([ordered]).sum(),
+        hourly_cost: prices.chain([ordered]).sum(),
         conditions: conditions
             .iter()
             .map(|(kind, holds, reason)| Condition::new(kind, *holds, reason, &previous.conditions, builder.now))
@@ -284,8 +285,8 @@ fn no_room(pool: &PoolState<'_>) -> Option<Reason> {
 
 fn warning(cluster_state: &ClusterState<'_>, pool: &PoolState<'_>, builder: &PlanBuilder) -> Option<Reason> {
     let learned = pool.undeclared_taints.iter().flat_map(|learned| &learned.taints);
-    let mut undeclared =
-        learned.chain(cluster_state.nodes_of(pool).flat_map(|state_node| state_node.undeclared_taints.iter().copied()));
+    let mut undeclared = learned
+        .chain(cluster_state.not_at_rest_in(pool).flat_map(|state_node| state_node.undeclared_taints.iter().copied()));
     // A new node may register before the provider's list has its machine.
     let is_unmatched = |state_node: &&StateNode<'_>| {
         (pool.group.is_some() || pool.is_flexible())
@@ -294,7 +295,7 @@ fn warning(cluster_state: &ClusterState<'_>, pool: &PoolState<'_>, builder: &Pla
             && state_node.node.ready
             && pool.expected == 0
     };
-    let unmatched = cluster_state.nodes_of(pool).find(is_unmatched).map(|state_node| {
+    let unmatched = cluster_state.not_at_rest_in(pool).find(is_unmatched).map(|state_node| {
         let message = format!("node {} matches no machine of its group, so it is never removed", state_node.node.name);
         Reason::new(Code::NoMachine, message)
     });
@@ -304,7 +305,7 @@ fn warning(cluster_state: &ClusterState<'_>, pool: &PoolState<'_>, builder: &Pla
     let stuck = || {
         let (node, reason) = builder.plan.kept.iter().find(|(node, _)| {
             cluster_state
-                .pool_of(&cluster_state.nodes[cluster_state.node_index.by_name[node]])
+                .pool_of(&cluster_state.nodes[cluster_state.nodes.index.by_name[node]])
                 .is_some_and(|own| own.name() == pool.name())
         })?;
         Some(Reason::new(

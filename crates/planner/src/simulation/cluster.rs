@@ -1,10 +1,8 @@
 //! The scheduling simulation: the cluster as it will be once the changes in progress finish, for trying placements.
 
-use std::cell::OnceCell;
-
-use model::{Pod, PodRole, Pods, Shape, Taint, well_known};
+use model::{Pod, PodRole, Pods, Shape, Stamp, Taint, well_known};
 use rustc_hash::FxHashMap;
-use scheduling::{Cluster, NodeId, NodeInfo, NodeRef, PodInfo, TemplateNodes};
+use scheduling::{Cluster, ClusterCache, NodeId, NodeInfo, PodInfo, TemplateNodes};
 
 use crate::{
     plan::mode::PlanMode,
@@ -20,13 +18,11 @@ use crate::{
 /// A node's index in `ClusterState::nodes` is also its `NodeId` here.
 pub(crate) struct SchedulingSimulation<'a> {
     pub cluster: Cluster<'a>,
-    /// By node: the bound pods that take up room. Filled in on first use.
-    pub bound_pods: Vec<Option<Vec<(&'a Pod, PodInfo)>>>,
+    loads: FxHashMap<NodeId, NodeLoad<'a>>,
     /// Pods below this priority take up no room.
     least_priority: i32,
     pub pods: &'a Pods,
-    /// Whether any pod has a spread that honours taints.
-    honours_taints: OnceCell<bool>,
+
     /// By node: whether the plan counts on the node for a pod that is not there yet.
     pub promised: Vec<bool>,
     /// By node: whether the node accepts no more pods, as when its pods have been moved off.
@@ -45,13 +41,29 @@ pub(crate) struct SchedulingSimulation<'a> {
     pub hints: FxHashMap<&'a Shape, usize>,
 }
 
-/// The cache's copy of the node, if `simulated_node` would change nothing in it.
-fn cached_node<'a>(node_id: NodeId, cluster_state: &ClusterState<'a>) -> Option<&'a NodeInfo> {
-    let state_node = Some(&cluster_state.nodes[node_id]).filter(|own| own.is_at_rest)?;
-    let awaits_capacity = cluster_state.now < state_node.created + LABELS_SETTLE
-        && !cluster_state.pool_of(state_node)?.template.base().volume_capacity.is_empty();
-    let is_plain = !awaits_capacity && cluster_state.snapshot.devices.on(&state_node.node.name).is_empty();
-    cluster_state.cache?.node_info(node_id).filter(|_| is_plain)
+/// The pods that take up room on a node.
+#[derive(Default)]
+struct NodeLoad<'a> {
+    /// Whether `pods` begins with those of the snapshot, which are added on first use.
+    is_complete: bool,
+    pods: Vec<(&'a Pod, PodInfo)>,
+}
+
+/// A stamp that stays the same for as long as the result of `simulated_node` does.
+fn stamp_of(node_id: NodeId, cluster_state: &ClusterState<'_>) -> Option<Stamp> {
+    let (nodes, devices) = (&cluster_state.nodes, &cluster_state.snapshot.devices);
+    let awaits_capacity = || {
+        !cluster_state.snapshot.storage.capacities.is_empty()
+            && cluster_state.now < nodes.created(node_id) + LABELS_SETTLE
+            && cluster_state
+                .pool_of(&nodes[node_id])
+                .is_some_and(|pool| !pool.template.base().volume_capacity.is_empty())
+    };
+    let has_devices = || {
+        !devices.slices().is_empty()
+            && !(devices.shared().is_empty() && devices.on(&cluster_state.snapshot.nodes.at(node_id).name).is_empty())
+    };
+    nodes.rest_stamp(node_id).filter(|_| !awaits_capacity() && !has_devices())
 }
 
 fn simulated_node(state_node: &StateNode<'_>, cluster_state: &ClusterState<'_>) -> NodeInfo {
@@ -115,28 +127,35 @@ fn takes_room(pod: &Pod, least_priority: i32) -> bool {
 
 impl<'a> SchedulingSimulation<'a> {
     pub fn new(cluster_state: &ClusterState<'a>) -> Self {
+        Self::with_cache(cluster_state, &mut ClusterCache::default())
+    }
+
+    pub fn with_cache(cluster_state: &ClusterState<'a>, cache: &mut ClusterCache) -> Self {
         let snapshot = cluster_state.snapshot;
-        let nodes = cluster_state.nodes.iter().enumerate().map(|(node_id, state_node)| {
-            let made = || NodeRef::Shared(simulated_node(state_node, cluster_state).into());
-            (cached_node(node_id, cluster_state).map_or_else(made, NodeRef::Borrowed), state_node.pods)
-        });
-        let mut cluster = Cluster::of_nodes(snapshot, cluster_state.node_index.by_name.clone(), nodes);
+        let mut cluster = cache.cluster(
+            snapshot,
+            cluster_state.nodes.index.by_name.clone(),
+            |node_id| stamp_of(node_id, cluster_state),
+            |node_id, _| simulated_node(&cluster_state.nodes[node_id], cluster_state),
+        );
         let pending = || snapshot.pods.nominated().filter(|pod| !cluster_state.is_expendable(pod));
         // The scheduler preempts expendable pods to make room, unless a pod that may need the room forbids it.
         let cutoff = cluster_state.settings.expendable_pods_priority_cutoff;
         let expendables_yield = cluster_state.has_expendables()
             && !snapshot.pods.shapes().any(|shape| shape.never_preempts && shape.priority >= cutoff);
         let least_priority = if expendables_yield { cutoff } else { i32::MIN };
-        for (id, state_node) in cluster_state.nodes.iter().enumerate() {
-            if expendables_yield {
-                for pod in state_node.pods.iter().filter(|pod| !takes_room(pod, least_priority)) {
+        for shape in snapshot.pods.shapes().take_while(|_| expendables_yield).filter(|own| own.priority < cutoff) {
+            for pod in snapshot.pods.of_shape(shape).filter(|pod| !takes_room(pod, least_priority)) {
+                if let Some(&id) = pod.node.as_ref().and_then(|node| cluster_state.nodes.index.get(node)) {
                     let pod_info = cluster.pod_info(pod);
                     cluster.unplace(&pod_info, id);
                 }
             }
+        }
+        for (id, state_node) in cluster_state.not_at_rest() {
             let expected = cluster_state.pool_of(state_node).filter(|_| state_node.is_arriving());
             let is_expected = |shape: &Shape| expected.is_some_and(|pool| pool.template.daemon_pods.contains(shape));
-            for (key, shape) in snapshot.daemon_sets.iter().take_while(|_| !state_node.has_its_daemons) {
+            for (key, shape) in &snapshot.daemon_sets {
                 if !state_node.pods.has_pod_of(key)
                     && (cluster.node_info(id).admits(&shape.filter) || is_expected(shape))
                 {
@@ -147,21 +166,20 @@ impl<'a> SchedulingSimulation<'a> {
         }
         let mut promised = vec![false; cluster_state.nodes.len()];
         for pod in pending().filter(|pod| cluster_state.awaits_preemption_until(pod).is_some()) {
-            if let Some(&id) = pod.nominated_node.as_ref().and_then(|node| cluster_state.node_index.get(node)) {
+            if let Some(&id) = pod.nominated_node.as_ref().and_then(|node| cluster_state.nodes.index.get(node)) {
                 let pod_info = cluster.pod_info(pod);
                 cluster.place(&pod_info, id);
                 promised[id] = true;
             }
         }
         let (closed, added) = (vec![false; cluster_state.nodes.len()], vec![0; cluster_state.pools.len()]);
-        let (bound_pods, pods) = (vec![None; cluster_state.nodes.len()], &snapshot.pods);
+
         let mut simulation = Self {
-            honours_taints: OnceCell::new(),
             spot: super::spot_offerings::SpotOfferings::of(cluster_state),
             cluster,
-            bound_pods,
+            loads: FxHashMap::default(),
             least_priority,
-            pods,
+            pods: &snapshot.pods,
             promised,
             closed,
             upcoming: Vec::new(),
@@ -184,9 +202,8 @@ impl<'a> SchedulingSimulation<'a> {
 
     /// A spread that honours taints does not count a draining node as a domain. Returns whether it was draining before.
     pub fn set_draining(&mut self, node_id: NodeId, is_draining: bool) -> bool {
-        let honours = |shape: &Shape| shape.spreads.iter().any(|spread| spread.honours_taints);
         let before = self.cluster.is_draining(node_id);
-        if before != is_draining && *self.honours_taints.get_or_init(|| self.pods.shapes().any(honours)) {
+        if before != is_draining && self.pods.honour_taints() {
             let pods = self.bound_pods(node_id).clone();
             pods.iter().for_each(|(_, pod_info)| self.cluster.unplace(pod_info, node_id));
             self.cluster.set_draining(node_id, is_draining);
@@ -204,12 +221,24 @@ impl<'a> SchedulingSimulation<'a> {
     }
 
     pub fn bound_pods(&mut self, node_id: NodeId) -> &mut Vec<(&'a Pod, PodInfo)> {
-        self.bound_pods[node_id].get_or_insert_with(|| {
+        let load = self.loads.entry(node_id).or_default();
+        if !std::mem::replace(&mut load.is_complete, true) {
             let pods = self.pods.on(&self.cluster.node_info(node_id).name).iter();
-            pods.filter(|pod| takes_room(pod, self.least_priority))
-                .map(|pod| (pod, self.cluster.pod_info(pod)))
-                .collect()
-        })
+            let pods = pods.filter(|pod| takes_room(pod, self.least_priority));
+            load.pods.splice(..0, pods.map(|pod| (pod, self.cluster.pod_info(pod))));
+        }
+        &mut load.pods
+    }
+
+    /// Records a pod that has been placed on a real node, so that it moves on if that node goes too.
+    pub fn add_bound_pod(&mut self, node_id: NodeId, pod: &'a Pod, pod_info: PodInfo) {
+        self.loads.entry(node_id).or_default().pods.push((pod, pod_info));
+    }
+
+    pub fn remove_bound_pod(&mut self, node_id: NodeId, pod: &Pod) {
+        if let Some(NodeLoad { pods, .. }) = self.loads.get_mut(&node_id) {
+            pods.iter().rposition(|(other, _)| std::ptr::eq(*other, pod)).map(|at| pods.remove(at));
+        }
     }
 
     /// The usable nodes, fullest first. Unneeded and outdated nodes come last.
@@ -221,13 +250,14 @@ impl<'a> SchedulingSimulation<'a> {
         let mut usable: Vec<NodeId> = (0..cluster_state.nodes.len())
             .filter(|&id| {
                 self.cluster.free(id).covers(room)
-                    && cluster_state.nodes[id].phase == NodePhase::Usable
+                    && cluster_state.nodes.unless_at_rest(id).is_none_or(|own| own.phase == NodePhase::Usable)
                     && !self.closed[id]
             })
             .collect();
-        let is_unwanted =
-            |own: &StateNode<'_>| !own.is_at_rest && (own.node.unneeded_since().is_some() || own.drift.is_some());
-        usable.sort_by_cached_key(|&id| (is_unwanted(&cluster_state.nodes[id]), self.cluster.free(id).cpu));
+        let is_unwanted = |own: &StateNode<'_>| own.node.unneeded_since().is_some() || own.drift.is_some();
+        usable.sort_by_cached_key(|&id| {
+            (cluster_state.nodes.unless_at_rest(id).is_some_and(is_unwanted), self.cluster.free(id).cpu)
+        });
         usable
     }
 
@@ -243,7 +273,7 @@ impl<'a> SchedulingSimulation<'a> {
             for &node_id in &usable {
                 while left > 0 && self.cluster.pre_filter(&pod_info).fits(node_id) {
                     self.cluster.place(&pod_info, node_id);
-                    self.bound_pods(node_id).push((pod, pod_info.clone()));
+                    self.add_bound_pod(node_id, pod, pod_info.clone());
                     left -= 1;
                 }
             }

@@ -192,7 +192,7 @@ impl<'a> SchedulingSimulation<'a> {
         let state_nodes = self.closed.len();
         for step in moved.iter().filter(|step| step.node_id < state_nodes) {
             self.promised[step.node_id] = true;
-            self.bound_pods(step.node_id).push((step.pod, step.after.clone()));
+            self.add_bound_pod(step.node_id, step.pod, step.after.clone());
         }
         self.closed[source] = true;
         Ok(moved)
@@ -240,9 +240,7 @@ impl<'a> SchedulingSimulation<'a> {
         for Move { pod, node_id, before, after } in moves {
             self.cluster.unplace(&after, node_id);
             self.cluster.place(&before, source);
-            if let Some(Some(pods)) = self.bound_pods.get_mut(node_id) {
-                pods.iter().rposition(|(other, _)| std::ptr::eq(*other, pod)).map(|at| pods.remove(at));
-            }
+            self.remove_bound_pod(node_id, pod);
             self.bound_pods(source).push((pod, before));
         }
         self.closed[source] = false;

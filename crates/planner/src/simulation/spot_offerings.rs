@@ -23,10 +23,14 @@ impl SpotOfferings {
         if !cluster_state.pools.iter().any(|group| group.diversifies()) {
             return Self::default();
         }
+        let mut by_node = vec![None; cluster_state.nodes.len()];
+        for (at, group) in cluster_state.groups().filter(|(_, group)| group.diversifies()) {
+            group.node_ids.iter().for_each(|&node_id| by_node[node_id] = Some(at));
+        }
         Self {
             by_group: (0..cluster_state.pools.len()).map(|at| cluster_state.spot_offering(Some(at))).collect(),
-            by_node: cluster_state.nodes.iter().map(|own| cluster_state.spot_offering(own.pool)).collect(),
-            node_index: cluster_state.node_index.clone(),
+            by_node,
+            node_index: cluster_state.nodes.index.clone(),
         }
     }
 }

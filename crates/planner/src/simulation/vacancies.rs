@@ -6,10 +6,7 @@ use model::{Pod, Symbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 use scheduling::NodeId;
 
-use crate::state::{
-    cluster::ClusterState,
-    slots::{Slot, pod_kind},
-};
+use crate::state::{cluster::ClusterState, slots::Slot};
 
 #[derive(Clone, Default)]
 pub(crate) struct Vacancies {
@@ -26,7 +23,7 @@ impl Vacancies {
     }
 
     pub fn of(&mut self, pod: &Pod) -> Option<&mut Vec<NodeId>> {
-        if self.node_ids.is_empty() { None } else { self.by_kind.get_mut(&pod_kind(pod)) }
+        if self.node_ids.is_empty() { None } else { self.by_kind.get_mut(&pod.layout_key()) }
     }
 }
 
@@ -46,7 +43,7 @@ pub(crate) fn vacancies(
             .iter()
             .chain(assignments.iter().filter(|(_, own)| *own == at).map(|(pod, _)| *pod))
         {
-            places.entry(pod_kind(pod)).and_modify(|pods| *pods = pods.saturating_sub(1));
+            places.entry(pod.layout_key()).and_modify(|pods| *pods = pods.saturating_sub(1));
         }
         vacancies.add(node_id, &places);
     }

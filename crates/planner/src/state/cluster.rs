@@ -8,6 +8,7 @@ use model::{
 };
 
 use crate::{
+    bin_packing::solutions::Solutions,
     plan::{builder::PlanBuilder, mode::PlanMode},
     state::{
         cache::NodeCache,
@@ -16,13 +17,13 @@ use crate::{
         history::RemovalHistory,
         learned,
         local_data::LocalData,
-        mass_failure, membership,
+        mass_failure,
         node::{NodePhase, StateNode},
-        node_index::NodeIndex,
         pool::PoolState,
         pool_config,
         rate_limit::ScaleUpRateLimit,
         rollouts::Rollouts,
+        state_nodes::StateNodes,
     },
 };
 
@@ -56,9 +57,8 @@ pub(crate) struct ClusterState<'a> {
     pub pools: Vec<PoolState<'a>>,
     node_pools: usize,
     /// Every node, sorted by name.
-    pub nodes: Vec<StateNode<'a>>,
-    pub node_index: NodeIndex,
-    pub cache: Option<&'a NodeCache>,
+    pub nodes: StateNodes<'a>,
+    pub solutions: Option<&'a Solutions>,
     not_at_rest: Vec<usize>,
     pub conflicts: Conflicts<'a>,
     pub history: RemovalHistory<'a>,
@@ -112,40 +112,15 @@ impl<'a> ClusterState<'a> {
         settings: &'a Settings,
         mode: PlanMode,
         seeks_savings: bool,
-        mut cache: Option<&'a mut NodeCache>,
+        cache: Option<(&'a mut NodeCache, &'a Solutions)>,
         builder: &mut PlanBuilder,
     ) -> Self {
         let configs = pool_config::list(snapshot, settings, mode, builder).into_iter().enumerate();
         let mut pools = Vec::from_iter(configs.map(|(at, config)| PoolState::new(config, at)));
-        let node_pools = pools.len();
+        let (node_pools, (cache, solutions)) = (pools.len(), cache.unzip());
         groups::add_those_in_use(&mut pools, snapshot, settings);
-        let mut state_nodes: Vec<StateNode<'a>> =
-            snapshot.nodes.iter().map(|(name, node)| StateNode::new(node, snapshot.pods.on(name))).collect();
-        let mut node_index = NodeIndex::default();
-        match &mut cache {
-            Some(cache) => {
-                cache.follow(snapshot);
-                node_index = cache.index.clone();
-            }
-            None => node_index.follow(snapshot.nodes.iter().map(|(name, node)| (name, node.provider_id.as_ref()))),
-        }
-
-        for operation in snapshot.operations.values().filter(|operation| operation.is_open()) {
-            if let Some(&at) = operation.spec.node.as_ref().and_then(|node| node_index.get(node))
-                && operation.spec.node_uid.as_ref() == Some(&state_nodes[at].node.meta.uid)
-            {
-                state_nodes[at].operation = Some(operation);
-            }
-        }
-        membership::assign(&mut state_nodes, &node_index, &mut pools, node_pools, mode);
         pools[..node_pools].iter_mut().for_each(|pool| pool.follow_schedule(builder));
-        match &mut cache {
-            Some(cache) => cache.judge(&mut state_nodes, &pools, (snapshot, settings, mode), builder),
-            None => state_nodes.iter_mut().for_each(|state_node| {
-                state_node.evaluate_rules(snapshot, builder);
-                state_node.judge(state_node.pool.map(|pool| &pools[pool].config), snapshot, settings, mode, builder);
-            }),
-        }
+        let mut state_nodes = StateNodes::survey((snapshot, settings, mode), (&mut pools, node_pools), cache, builder);
         learned::complete_templates(&mut pools, 0, &state_nodes, snapshot, settings, builder.now);
         for at in 0..pools.len() {
             PoolState::count_machines_of(&mut pools, at, snapshot, &state_nodes, settings, builder);
@@ -159,12 +134,7 @@ impl<'a> ClusterState<'a> {
         {
             concentration::mark(&mut state_nodes, &pools, snapshot);
         }
-        let mut not_at_rest = Vec::new();
-        for (node_id, state_node) in state_nodes.iter_mut().enumerate() {
-            // A flexible pool's caps on spot can move a node or its pods, although nothing about the node has changed.
-            state_node.is_at_rest &= state_node.drift.is_none() && state_node.concentrated.is_empty();
-            not_at_rest.extend((!state_node.is_at_rest).then_some(node_id));
-        }
+        let not_at_rest = Vec::from_iter((0..state_nodes.len()).filter(|&at| state_nodes.unless_at_rest(at).is_some()));
         let history = RemovalHistory::of(snapshot, settings, builder);
         let failing = mass_failure::failing_places(&state_nodes, &pools, builder);
         let failing_zones = Vec::from_iter(failing.keys().flatten().copied());
@@ -177,8 +147,8 @@ impl<'a> ClusterState<'a> {
             now: builder.now,
             pools,
             nodes: state_nodes,
-            node_index,
-            cache: cache.map(|cache| &*cache),
+            solutions,
+
             not_at_rest,
             conflicts: Conflicts::of(snapshot, builder),
             rate_limit: ScaleUpRateLimit::of(snapshot, settings, mode, builder),
@@ -214,7 +184,7 @@ impl<'a> ClusterState<'a> {
         self.pools.iter().enumerate().filter(|(_, pool)| !pool.is_flexible())
     }
 
-    pub fn groups_of<'f>(&'f self, pool: &'f PoolState<'a>) -> impl Iterator<Item = &'f PoolState<'a>> + Clone {
+    pub fn groups_of<'f>(&'f self, pool: &'f PoolState<'f>) -> impl Iterator<Item = &'f PoolState<'a>> + Clone {
         pool.groups.iter().map(|&at| &self.pools[at])
     }
 
@@ -265,7 +235,7 @@ impl<'a> ClusterState<'a> {
         self.pool_index(name).map(|at| &self.pools[at])
     }
 
-    pub fn nodes_of<'f>(&'f self, pool: &'f PoolState<'a>) -> impl Iterator<Item = &'f StateNode<'a>> + Clone {
+    pub fn nodes_of<'f>(&'f self, pool: &'f PoolState<'f>) -> impl Iterator<Item = &'f StateNode<'a>> + Clone {
         pool.node_ids.iter().map(|&at| &self.nodes[at])
     }
 
@@ -274,12 +244,25 @@ impl<'a> ClusterState<'a> {
         self.not_at_rest.iter().map(|&node_id| (node_id, &self.nodes[node_id]))
     }
 
-    /// The nodes that are machines.
-    pub fn real_nodes(&self) -> impl Iterator<Item = &StateNode<'a>> {
-        self.nodes.iter().filter(|state_node| !state_node.is_virtual())
+    pub fn not_at_rest_in<'f>(&'f self, pool: &'f PoolState<'f>) -> impl Iterator<Item = &'f StateNode<'a>> + Clone {
+        self.nodes.not_at_rest(&pool.node_ids)
     }
 
-    pub fn pool_of(&self, state_node: &StateNode<'a>) -> Option<&PoolState<'a>> {
+    /// The pool's [samples](super::samples), each with the number of nodes that it stands for.
+    pub fn samples_of<'f>(&'f self, pool: &'f PoolState<'f>) -> impl Iterator<Item = (&'f StateNode<'a>, u32)> + Clone {
+        self.nodes.of_samples(&pool.samples)
+    }
+
+    /// The samples of the nodes that are machines.
+    pub fn real_samples(&self) -> impl Iterator<Item = (&StateNode<'a>, u32)> {
+        self.nodes.samples().filter(|(state_node, _)| !state_node.is_virtual())
+    }
+
+    pub fn real_nodes(&self) -> u32 {
+        self.real_samples().map(|(_, nodes)| nodes).sum()
+    }
+
+    pub fn pool_of(&self, state_node: &StateNode<'_>) -> Option<&PoolState<'a>> {
         state_node.pool.map(|pool| &self.pools[pool])
     }
 
@@ -317,7 +300,7 @@ impl<'a> ClusterState<'a> {
 
     /// Until when a pod with a nominated node waits for the preempted pods on that node to stop.
     pub fn awaits_preemption_until(&self, pod: &Pod) -> Option<Time> {
-        let state_node = &self.nodes[*self.node_index.get(pod.nominated_node.as_ref()?)?];
+        let state_node = &self.nodes[*self.nodes.index.get(pod.nominated_node.as_ref()?)?];
         let longest = self.settings.max_node_provision_time;
         let victims =
             state_node.pods.iter().filter(|other| state_node.node.ready && other.shape.priority < pod.shape.priority);
@@ -365,8 +348,8 @@ impl<'a> ClusterState<'a> {
         let mut totals = Totals::default();
         // Until the provider has listed the group, a node whose machine is gone may stand in for a machine on order.
         let is_listed = |state_node: &StateNode<'a>| self.pool_of(state_node).is_some_and(|pool| pool.group.is_some());
-        let existing = self.real_nodes().filter(|state_node| !(state_node.machine_is_gone && is_listed(state_node)));
-        existing.for_each(|state_node| totals.add(&state_node.alike.capacity, state_node.price, 1));
+        let existing = self.real_samples().filter(|(own, _)| !(own.machine_is_gone && is_listed(own)));
+        existing.for_each(|(own, nodes)| totals.add(&own.node.capacity, own.price, nodes as i32));
         for (_, pool) in self.groups() {
             totals.add(&pool.template.capacity, pool.template.price, pool.without_node as i32);
         }

@@ -72,6 +72,6 @@ impl<'a> ClusterState<'a> {
     }
 
     pub fn is_interrupted(&self, pod: &Pod) -> bool {
-        pod.node.as_ref().and_then(|node| self.node_index.get(node)).is_some_and(|&at| self.nodes[at].notice.is_some())
+        pod.node.as_ref().and_then(|node| self.nodes.index.get(node)).is_some_and(|&at| self.nodes[at].notice.is_some())
     }
 }

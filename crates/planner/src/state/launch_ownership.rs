@@ -5,7 +5,7 @@ use std::time::Duration;
 use model::{Code, Group, Machine, MachineState, Operation, Phase, PodRole, Reason, Symbol, Time};
 use rustc_hash::FxHashSet;
 
-use crate::state::{history::BREAKER, node::StateNode, pool::PoolState};
+use crate::state::{history::BREAKER, node::StateNode, pool::PoolState, state_nodes::StateNodes};
 
 /// How far the provider's clock may be from ours.
 pub(crate) const CLOCK_SKEW: Duration = Duration::from_mins(1);
@@ -16,7 +16,8 @@ fn digest(machine: &Machine) -> String {
 
 /// Digests of the group's machines that have no creation time. A new launch stores them to recognise its own machines.
 pub(crate) fn earlier_machines(group: &Group) -> String {
-    let mut digests = Vec::from_iter(group.machines.iter().filter(|machine| machine.created.is_none()).map(digest));
+    let mut digests =
+        Vec::from_iter(group.machines.iter().filter(|machine| machine.created.is_none()).map(|own| digest(own)));
     digests.sort();
     digests.concat()
 }
@@ -66,7 +67,7 @@ impl<'a> PoolState<'a> {
 
     /// Stops the pool from growing while unregistered machines pile up. They cannot be deleted while some node matches
     /// no machine, so if they run no pod, every retry would only add to them.
-    pub fn stop_if_machines_pile_up(&mut self, all: &[StateNode<'a>]) {
+    pub fn stop_if_machines_pile_up(&mut self, all: &StateNodes<'a>) {
         let since_the_last_success =
             self.launches.iter().rev().take_while(|launch| launch.status.phase != Phase::Succeeded);
         let timed_out = since_the_last_success.filter(|launch| {

@@ -12,17 +12,18 @@ use crate::state::{
     node::{NodePhase, StateNode},
     pool::PoolState,
     siblings::{LABELS_SETTLE, Siblings},
+    state_nodes::StateNodes,
     template::NodeTemplate,
 };
 
 /// How many of a pool's nodes are asked for the free space on their disks.
-const CAPACITY_SAMPLES: usize = 8;
+pub(crate) const CAPACITY_SAMPLES: usize = 8;
 
 /// Corrects the template of each pool from `first` on with what its nodes show, or else with what other nodes show.
 pub(crate) fn complete_templates<'a>(
     pools: &mut [PoolState<'a>],
     first: usize,
-    all: &[StateNode<'a>],
+    all: &StateNodes<'a>,
     snapshot: &Snapshot,
     settings: &Settings,
     now: Time,
@@ -49,7 +50,7 @@ pub(crate) fn complete_templates<'a>(
         template.base.labels.add_kubelet_aliases();
 
         let mut late = Labels::default();
-        let is_young = |state_node: &&StateNode<'_>| now < state_node.created + LABELS_SETTLE;
+        let is_young = |state_node: &&StateNode<'_>| now < state_node.node.meta.created + LABELS_SETTLE;
         if !snapshot.daemon_sets.is_empty() && (learned.is_none() || typical.iter().any(is_young)) {
             late = siblings.settled_in(at, now).filter(|_| learned.is_some()).unwrap_or_else(|| {
                 let (mut labels, have_type) =
@@ -77,12 +78,17 @@ impl<'a> PoolState<'a> {
     /// Returns the nodes that it learned from.
     fn learn<'s>(
         &mut self,
-        all: &'s [StateNode<'a>],
+        all: &'s StateNodes<'a>,
         snapshot: &Snapshot,
         settings: &Settings,
         now: Time,
     ) -> Vec<&'s StateNode<'a>> {
-        let own = self.node_ids.iter().filter(|_| !self.is_flexible()).map(|&at| &all[at]);
+        // Nodes of one kind may differ in their devices.
+        let node_ids = match snapshot.devices.slices().is_empty() {
+            true => Vec::from_iter(self.samples.iter().map(|sample| sample.node_id)),
+            false => self.node_ids.clone(),
+        };
+        let own = node_ids.into_iter().filter(|_| !self.is_flexible()).map(|at| &all[at]);
         let typical = Vec::from_iter(own.filter(|own| own.phase == NodePhase::Usable && self.is_current(own)));
         let stored = self
             .pool
@@ -90,7 +96,8 @@ impl<'a> PoolState<'a> {
             .learned
             .clone()
             .filter(|learned| learned.fingerprint == self.spec.fingerprint && self.flexible().is_none());
-        let is_new = |state_node: &&StateNode<'a>| now < state_node.created + settings.max_node_provision_time;
+        let is_new =
+            |state_node: &&StateNode<'a>| now < state_node.node.meta.created + settings.max_node_provision_time;
         // A newly joined node shows how many devices the next node will have. An older node may have lost some.
         let expected = stored.as_ref().map_or(&self.template.declared, |stored| &stored.allocatable);
         let expected = Some(expected).filter(|_| !typical.iter().any(is_new));
@@ -217,14 +224,7 @@ fn learn_from_nodes(
     expected: Option<&Resources>,
     snapshot: &Snapshot,
 ) -> Option<Learned> {
-    // Of nodes that are alike, two show all that the others would.
-    let mut repeats = 0;
-    let distinct = Vec::from_iter(nodes.iter().filter(|own| {
-        let is_repeat = !std::ptr::eq(own.alike, own.node);
-        repeats += u32::from(is_repeat);
-        !is_repeat || repeats == 1
-    }));
-    let (first, rest) = distinct.split_first()?;
+    let (first, rest) = nodes.split_first()?;
     let node = first.node;
     let ours = |key: &Symbol| {
         key.starts_with(well_known::PREFIX)
@@ -247,7 +247,7 @@ fn learn_from_nodes(
         of(node).iter().for_each(|(name, amount)| {
             least.set(name, others.iter().map(|other| other.get(name)).fold(amount, i64::min))
         });
-        let seen = distinct.iter().flat_map(|state_node| [&state_node.node.capacity, &state_node.node.allocatable]);
+        let seen = nodes.iter().flat_map(|state_node| [&state_node.node.capacity, &state_node.node.allocatable]);
         for (name, amount) in seen.chain(expected).flat_map(|own| &own.extended).filter(|(name, _)| is_device(name)) {
             least.set(name, least.get(name).max(*amount));
         }

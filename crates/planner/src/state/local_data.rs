@@ -149,8 +149,7 @@ impl LocalData {
         let selected = |claim: &Key| snapshot.storage.claims.get(claim)?.selected_node.as_ref();
         let provisioned = FxHashSet::from_iter(volumes.keys().filter_map(|claim| Some((selected(claim)?, *claim))));
         for node in snapshot.nodes.keys().filter(|_| !volumes.is_empty()) {
-            let pods =
-                snapshot.pods.on(node).with_ports_or_volumes().filter(|pod| pod.role == model::PodRole::Ordinary);
+            let pods = snapshot.pods.on(node).with_attachments().filter(|pod| pod.role == model::PodRole::Ordinary);
             let mounted = pods.flat_map(|pod| pod.claims.iter().map(|claim| Key::new(&pod.key.namespace, claim)));
             let own = provisioned.iter().filter(|(on, _)| *on == node).map(|(_, claim)| (*claim).clone());
             if let Some(volume) = mounted.chain(own).filter_map(|claim| volumes.get(&claim).copied()).min() {

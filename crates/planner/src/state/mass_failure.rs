@@ -6,7 +6,7 @@ use model::{Code, Reason, Symbol};
 
 use crate::{
     plan::builder::PlanBuilder,
-    state::{node::StateNode, pool::PoolState},
+    state::{node::StateNode, pool::PoolState, state_nodes::StateNodes},
 };
 
 /// A node without a provider may be a leftover Node object. After this long NotReady, the node is no longer counted.
@@ -26,15 +26,15 @@ fn is_mass_failure(zone: Option<&Symbol>, failed: usize, all: usize) -> bool {
 
 /// The zones in which nodes are failing together. `None` is the whole cluster.
 pub(crate) fn failing_places<'a>(
-    state_nodes: &[StateNode<'a>],
+    state_nodes: &StateNodes<'a>,
     pools: &[PoolState<'a>],
     builder: &mut PlanBuilder,
 ) -> BTreeMap<Option<&'a Symbol>, Reason> {
-    if state_nodes.iter().filter(|state_node| counts_as_failed(state_node)).count() < 2 {
+    if state_nodes.samples().filter(|(state_node, _)| counts_as_failed(state_node)).count() < 2 {
         return BTreeMap::new();
     }
     let mut counts: BTreeMap<Option<&Symbol>, (usize, usize)> = BTreeMap::new();
-    for state_node in state_nodes.iter().filter(|state_node| !state_node.machine_is_gone && !state_node.is_virtual()) {
+    for (state_node, nodes) in state_nodes.samples().filter(|(own, _)| !own.machine_is_gone && !own.is_virtual()) {
         if state_node.is_reclaimed(state_node.pool.map(|pool| &pools[pool].config)) {
             continue;
         }
@@ -45,7 +45,7 @@ pub(crate) fn failing_places<'a>(
         for place in [None].into_iter().chain(state_node.node.zone().map(Some)) {
             let (failed, all) = counts.entry(place).or_default();
             *failed += usize::from(counts_as_failed(state_node));
-            *all += 1;
+            *all += nodes as usize;
         }
     }
     counts.retain(|zone, (failed, all)| is_mass_failure(*zone, *failed, *all));

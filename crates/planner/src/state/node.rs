@@ -26,19 +26,13 @@ pub(crate) enum NodePhase {
 
 pub(crate) struct StateNode<'a> {
     pub node: &'a Node,
-    /// The node itself, or another of its group with the same taints, resources and labels, apart from the hostname.
-    /// Thousands of nodes share one, so it is in the processor's cache. `created` is a copy for the same reason.
-    pub alike: &'a Node,
-    pub created: Time,
-    /// Set only if the [cache](super::cache) knows it, as is `has_its_daemons`.
+    /// Set only if the [cache](super::cache) knows it.
     pub is_at_rest: bool,
-    pub has_its_daemons: bool,
     /// The position of its group in `ClusterState::pools`, and that of its NodePool. They differ only in a flexible pool.
     pub pool: Option<usize>,
     pub node_pool: Option<usize>,
     pub machine: Option<&'a Machine>,
-    /// The machine's position in its group.
-    pub machine_position: usize,
+
     /// The open operation on the node.
     pub operation: Option<&'a Operation>,
     pub pods: &'a NodePods,
@@ -90,11 +84,7 @@ impl<'a> StateNode<'a> {
     pub fn new(node: &'a Node, pods: &'a NodePods) -> Self {
         Self {
             node,
-            alike: node,
-            created: Time::default(),
             is_at_rest: false,
-            has_its_daemons: false,
-            machine_position: 0,
             pool: None,
             machine: None,
             operation: None,
@@ -187,7 +177,7 @@ impl<'a> StateNode<'a> {
 
     /// Whether the node has the pool's current node type.
     pub fn is_of_type(&self, pool: &PoolConfig<'_>) -> bool {
-        self.alike
+        self.node
             .node_type()
             .zip(pool.spec.machine_spec.node_type.as_ref())
             .is_none_or(|(own, wanted)| catalogue::same_type(own, wanted))
@@ -203,16 +193,10 @@ impl<'a> StateNode<'a> {
         }
     }
 
-    /// The price of the node's own type, for when its pool has none for it.
-    pub fn listed_price(
-        &self,
-        pool: Option<&PoolConfig<'_>>,
-        snapshot: &Snapshot,
-        settings: &Settings,
-    ) -> Option<Money> {
+    /// The price of the node's own type, for when its pool has none for it. `is_spot` is the pool's, if it has a pool.
+    pub fn listed_price(&self, is_spot: Option<bool>, snapshot: &Snapshot, settings: &Settings) -> Option<Money> {
         let node = self.node;
-        let is_spot = || model::CapacityType::of(&node.labels) == model::CapacityType::Spot;
-        match pool.map_or_else(is_spot, |pool| pool.spec.is_spot) {
+        match is_spot.unwrap_or_else(|| model::CapacityType::of(&node.labels) == model::CapacityType::Spot) {
             true => snapshot.catalogue.as_ref()?.spot_price(node.node_type(), node.zone()),
             false => settings.node_type(node.node_type()?, None)?.hourly_price,
         }
@@ -234,10 +218,9 @@ impl<'a> StateNode<'a> {
         builder: &mut PlanBuilder,
     ) {
         let node = self.node;
-        (self.created, self.phase) =
-            (node.meta.created, if node.ready { NodePhase::Usable } else { NodePhase::Unready });
+        self.phase = if node.ready { NodePhase::Usable } else { NodePhase::Unready };
         let price = pool.filter(|pool| self.is_of_type(pool)).and_then(|pool| pool.template.price);
-        self.price = price.or_else(|| self.listed_price(pool, snapshot, settings));
+        self.price = price.or_else(|| self.listed_price(pool.map(|pool| pool.spec.is_spot), snapshot, settings));
         self.on_hold = node.held_until.is_some_and(|until| until == Time::NEVER || !builder.reached(until));
         self.manually_drained = node.manual_drain(builder.now).is_some_and(|mark| !builder.reached(mark.until));
         self.spec_drift = pool.and_then(|pool| match pool.version_skew {
@@ -305,7 +288,7 @@ impl<'a> StateNode<'a> {
         if let Some(exclusion) = pool.exclusion.as_ref().filter(|why| why.code == Code::ExcludedByRequirement) {
             return Some(Reason::new(Code::Outdated, &exclusion.message));
         }
-        let age = model::format_duration(pool.expired_age(self.created, builder)?);
+        let age = model::format_duration(pool.expired_age(self.node.meta.created, builder)?);
         Some(Reason::new(Code::Expired, format!("it is older than the maxNodeAge of {age}")))
     }
 

@@ -40,8 +40,7 @@ pub(crate) fn apply_pool(node: &Node, pool: &PoolState<'_>, labels: &mut Labels,
 /// The labels and taints that new nodes may have registered with. `apply_pool` may remove these from a node that has no
 /// state annotation yet, and the provider may remove them from the group.
 pub(crate) fn registration_metadata(cluster_state: &ClusterState<'_>, pool: &PoolState<'_>) -> RegistrationMetadata {
-    let unseen =
-        pool.without_node > 0 || cluster_state.nodes_of(pool).any(|own| !own.is_at_rest && own.node.state.is_none());
+    let unseen = pool.without_node > 0 || cluster_state.not_at_rest_in(pool).any(|own| own.node.state.is_none());
     let unsent = cluster_state.groups_of(pool).any(|own| own.group.is_some() && !own.is_configured());
     let mut update =
         if unseen || unsent { pool.pool.status.registration_metadata.clone() } else { RegistrationMetadata::default() };
@@ -75,19 +74,7 @@ pub(crate) fn is_evicting_by_taint(state_node: &StateNode<'_>) -> bool {
 pub(crate) fn is_as_wanted(state_node: &StateNode<'_>, pool: &PoolState<'_>) -> bool {
     let (node, spec) = (state_node.node, &pool.spec);
     let Some(state) = &node.state else { return false };
-    let timers = [
-        state.unneeded_since,
-        state.removing_since,
-        state.unhealthy_since,
-        state.rebooted_at,
-        state.reserved_until,
-        state.daemons_until,
-        state.machine_gone_since,
-        state.unlisted_since,
-        state.interrupted_at,
-        state_node.interrupted_at,
-    ];
-    timers == [None; 10]
+    state.timers().into_iter().chain([state_node.interrupted_at]).all(|timer| timer.is_none())
         && state.arrived
         && !state.cordoned
         && state_node.phase == NodePhase::Usable

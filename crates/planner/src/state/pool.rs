@@ -23,6 +23,9 @@ pub(crate) struct PoolState<'a> {
     pub expiry_round: Option<Time>,
     /// Indices into `ClusterState::nodes`.
     pub node_ids: Vec<usize>,
+    pub samples: Vec<crate::state::samples::Sample>,
+    /// By position in the provider's group: whether the machine has a node.
+    pub has_node: Vec<bool>,
     pub failures: Failures,
     /// The provider's target, or what it will be once a recorded order is placed.
     pub target: u32,
@@ -104,6 +107,8 @@ impl<'a> PoolState<'a> {
             booting: Vec::new(),
             learned: None,
             node_ids: Vec::new(),
+            samples: Vec::new(),
+            has_node: vec![false; config.group.map_or(0, |group| group.machines.len())],
             failures: Failures::default(),
             target: 0,
             leaving: 0,

@@ -14,7 +14,9 @@ use crate::{
         history::Failures,
         node::{NodePhase, StateNode},
         pool::PoolState,
-        roll, undeclared_taints,
+        roll,
+        state_nodes::StateNodes,
+        undeclared_taints,
     },
 };
 
@@ -23,7 +25,7 @@ const LISTED_WITHIN: std::time::Duration = std::time::Duration::from_mins(1);
 impl<'a> PoolState<'a> {
     /// Flags the Nodes whose machines are gone. Flags none while a machine or a Ready node is unmatched, because the
     /// providerIDs may then be wrong.
-    pub fn find_gone_machines(&self, all: &mut [StateNode<'a>], settings: &Settings, builder: &mut PlanBuilder) {
+    pub fn find_gone_machines(&self, all: &mut StateNodes<'a>, settings: &Settings, builder: &mut PlanBuilder) {
         let is_unmatched = |state_node: &StateNode<'a>| {
             state_node.machine.is_none()
                 && state_node.operation.is_none()
@@ -34,19 +36,17 @@ impl<'a> PoolState<'a> {
                     .and_then(|state| state.group.as_ref())
                     .is_none_or(|own| *own == self.group_name || own.is_empty())
         };
-        let is_complete = self.group.filter(|_| self.outage.is_none()).map(|group| {
+        let is_unready = |at: &usize| all.unless_at_rest(*at).is_some_and(|own| !own.node.ready);
+        let unready = Vec::from_iter(self.node_ids.iter().copied().filter(is_unready));
+        let is_complete = self.group.filter(|_| self.outage.is_none() && !unready.is_empty()).map(|group| {
             group.live_machines().count() >= group.target as usize
                 && self.unregistered.iter().all(|machine| matches!(machine.state, MachineState::Failed(_)))
-                && !self.node_ids.iter().any(|&at| is_unmatched(&all[at]) && all[at].node.ready)
+                && !all.not_at_rest(&self.node_ids).any(|own| is_unmatched(own) && own.node.ready)
         });
-        for &at in &self.node_ids {
-            if all[at].is_at_rest {
-                continue;
-            }
+        for at in unready {
             let (node, lacks_machine) = (all[at].node, is_unmatched(&all[at]));
             let was_gone = node.state.as_ref().is_some_and(|state| state.machine_gone_since.is_some());
-            all[at].machine_is_gone = !node.ready
-                && lacks_machine
+            all[at].machine_is_gone = lacks_machine
                 && node.state.as_ref().and_then(|state| state.group.as_ref()).is_none_or(|group| !group.is_empty())
                 && node.provider_id.is_some()
                 && is_complete.unwrap_or(was_gone)
@@ -59,11 +59,11 @@ impl<'a> PoolState<'a> {
         pools: &mut [Self],
         at: usize,
         snapshot: &'a Snapshot,
-        all: &[StateNode<'a>],
+        all: &StateNodes<'a>,
         settings: &Settings,
         builder: &mut PlanBuilder,
     ) {
-        let state_nodes = Vec::from_iter(pools[at].node_ids.iter().map(|&at| &all[at]));
+        let state_nodes = Vec::from_iter(pools[at].samples.iter().map(|sample| &all[sample.node_id]));
         pools[at].undeclared_taints = match pools[at].parent {
             Some(parent) => pools[parent].undeclared_taints.clone(),
             None => undeclared_taints::learn(&pools[at], &state_nodes, builder),
@@ -83,7 +83,7 @@ impl<'a> PoolState<'a> {
         pools: &mut [Self],
         at: usize,
         snapshot: &'a Snapshot,
-        all: &mut [StateNode<'a>],
+        all: &mut StateNodes<'a>,
         settings: &Settings,
         mode: PlanMode,
         builder: &mut PlanBuilder,
@@ -98,7 +98,7 @@ impl<'a> PoolState<'a> {
         }
         let groups = Vec::from_iter(pools[at].groups.iter().filter_map(|&own| pools[own].group));
         let pool = &mut pools[at];
-        let state_nodes = Vec::from_iter(pool.node_ids.iter().map(|&at| &all[at]));
+        let state_nodes = Vec::from_iter(pool.node_ids.iter().filter_map(|&node_id| all.unless_at_rest(node_id)));
         pool.expiry_round = round(pool, &state_nodes, builder.now);
         pool.desired_size = pool.desired_size(mode);
         pool.surged = pool.interrupted;
@@ -109,6 +109,7 @@ impl<'a> PoolState<'a> {
         pool.stop_if_machines_pile_up(all);
     }
 
+    /// `state_nodes` are those of the samples.
     fn count_own(
         &mut self,
         state_nodes: &[&StateNode<'a>],
@@ -143,17 +144,18 @@ impl<'a> PoolState<'a> {
             .and_then(|launch| launch.spec.to)
             .filter(|_| self.view.is_some_and(|view| view.error.is_some()))
         {
-            self.without_node = self.without_node.max(to.saturating_sub(state_nodes.len() as u32));
+            self.without_node = self.without_node.max(to.saturating_sub(self.node_ids.len() as u32));
         }
         self.capacity.add(&self.config.template.capacity, self.without_node.into());
-        for state_node in
-            state_nodes.iter().filter(|own| own.machine.is_some() || own.node.ready || self.config.group.is_none())
+        let samples = state_nodes.iter().zip(&self.samples);
+        for (state_node, sample) in
+            samples.filter(|(own, _)| own.machine.is_some() || own.node.ready || self.config.group.is_none())
         {
             // A device counts before its plugin has reported it.
-            let mut size = state_node.alike.capacity.clone();
+            let mut size = state_node.node.capacity.clone();
             let devices = self.config.template.capacity.extended.iter().filter(|_| state_node.is_of_type(&self.config));
             devices.for_each(|(name, amount)| size.set(name, size.get(name).max(*amount)));
-            self.capacity.add(&size, 1);
+            self.capacity.add(&size, sample.nodes.into());
         }
     }
 
@@ -165,8 +167,7 @@ impl<'a> PoolState<'a> {
         settings: &Settings,
         builder: &mut PlanBuilder,
     ) {
-        let mut has_node = vec![false; group.machines.len()];
-        state_nodes.iter().filter(|own| own.machine.is_some()).for_each(|own| has_node[own.machine_position] = true);
+        let has_node = std::mem::take(&mut self.has_node);
         // A provider may list a machine twice.
         let machines = || group.machines.iter().zip(&has_node);
         let mut not_joined = FxHashSet::from_iter(machines().filter(|(_, has)| !**has).map(|(own, _)| &own.id));
@@ -245,7 +246,7 @@ impl<'a> PoolState<'a> {
     fn count_replacements(
         &mut self,
         groups: &[&Group],
-        all: &[StateNode<'a>],
+        all: &StateNodes<'a>,
         snapshot: &'a Snapshot,
         settings: &Settings,
     ) {
@@ -256,7 +257,7 @@ impl<'a> PoolState<'a> {
         {
             let is_its_node = |own: &StateNode<'a>| own.operation.is_some_and(|own| own.name == operation.name);
             // The notice cancels the operation, and has its own replacement.
-            if self.interrupted > 0 && all.iter().any(|own| own.notice.is_some() && is_its_node(own)) {
+            if self.interrupted > 0 && all.samples().any(|(own, _)| own.notice.is_some() && is_its_node(own)) {
                 continue;
             }
             let in_target = groups

@@ -8,13 +8,13 @@ use model::{
     well_known,
 };
 
-use crate::state::node::StateNode;
+use crate::state::{node::StateNode, state_nodes::StateNodes};
 
 /// Agents add their labels to a node within this time.
 pub(crate) const LABELS_SETTLE: Duration = Duration::from_mins(5);
 
 /// The oldest Ready nodes of each pool and zone. Two, so that a label that a user put on one node is not shared.
-const PER_GROUP: usize = 2;
+pub(crate) const PER_GROUP: usize = 2;
 
 struct Sibling<'a> {
     node: &'a Node,
@@ -56,18 +56,9 @@ fn shared<'n>(mut nodes: impl Iterator<Item = &'n Node> + Clone) -> Labels {
 
 impl<'a> Siblings<'a> {
     /// `specs` has each pool's spec, and the name of its provider group.
-    pub fn of(state_nodes: &[StateNode<'a>], specs: &[(&PoolSpec, Symbol)], now: Time) -> Self {
+    pub fn of(state_nodes: &StateNodes<'a>, specs: &[(&PoolSpec, Symbol)], now: Time) -> Self {
         let mut groups = BTreeMap::<_, Vec<&'a Node>>::new();
-        let mut oldest_alike = vec![[Time::NEVER; PER_GROUP]; specs.len()];
-        for &StateNode { node, pool, alike, created, .. } in state_nodes {
-            // Nodes that are alike are in one group, so most can be passed over by their age alone.
-            if let Some(oldest) = pool.filter(|_| !std::ptr::eq(node, alike)).map(|at| &mut oldest_alike[at]) {
-                if created >= oldest[PER_GROUP - 1] {
-                    continue;
-                }
-                oldest[PER_GROUP - 1] = created;
-                oldest.sort();
-            }
+        for (&StateNode { node, pool, .. }, _) in state_nodes.samples() {
             if node.ready && !node.is_control_plane() && !node.is_virtual() {
                 let foreign = node.foreign_pool.as_ref().filter(|_| pool.is_none());
                 let oldest = groups.entry(((pool, foreign), node.zone())).or_default();

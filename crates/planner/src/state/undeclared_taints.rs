@@ -29,7 +29,7 @@ pub(crate) fn learn(
 ) -> Option<UndeclaredTaints> {
     let (stored, generation) = (pool.pool.status.undeclared_taints.as_ref(), pool.pool.meta.generation);
     let arrived = state_nodes.iter().filter(|state_node| state_node.has_arrived);
-    let newest = arrived.clone().max_by_key(|state_node| state_node.created);
+    let newest = arrived.clone().max_by_key(|state_node| state_node.node.meta.created);
     // A pool that has one node at a time never has two witnesses, so an earlier useless launch counts as one.
     let mut failed = pool.launches.iter().rev().take_while(|launch| launch.status.phase != model::Phase::Succeeded);
     let was_useless = failed.any(|launch| {
@@ -38,7 +38,7 @@ pub(crate) fn learn(
     });
     let is_confirmed = |taint: &&Taint| {
         let has_it = |state_node: &&&StateNode<'_>| kept_since_arrival(state_node).any(|own| own.is(taint));
-        let created = |state_node: &&StateNode<'_>| state_node.created;
+        let created = |state_node: &&StateNode<'_>| state_node.node.meta.created;
         let last_without = arrived.clone().filter(|state_node| !has_it(state_node)).map(created).max();
         let witnesses = state_nodes.iter().filter(has_it).filter(|own| Some(created(own)) >= last_without);
         !pool.spec.taints.iter().any(|declared| declared.is(taint))
@@ -47,7 +47,7 @@ pub(crate) fn learn(
     };
     let seen = newest.into_iter().flat_map(|state_node| kept_since_arrival(state_node)).filter(is_confirmed);
     let taints = Vec::from_iter(seen.map(|taint| Taint { time_added: None, ..taint.clone() }));
-    let created = newest.map(|state_node| state_node.created);
+    let created = newest.map(|state_node| state_node.node.meta.created);
     match created.filter(|_| !taints.is_empty()) {
         Some(created) => {
             Some(UndeclaredTaints { taints, since: stored.map_or(created, |old| old.since.max(created)), generation })

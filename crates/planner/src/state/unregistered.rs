@@ -11,13 +11,16 @@ pub(crate) fn is_known_failure(pool: &PoolState<'_>, machine: &Machine) -> bool 
 }
 
 /// A node that might be one of the pool's machines under another ID.
-pub(crate) fn suspect<'f, 'a>(cluster_state: &'f ClusterState<'a>, pool: &PoolState<'a>) -> Option<&'f StateNode<'a>> {
+pub(crate) fn suspect<'f, 'a>(cluster_state: &'f ClusterState<'a>, pool: &PoolState<'_>) -> Option<&'f StateNode<'a>> {
     let running = pool.unregistered.iter().filter(|machine| !matches!(machine.state, MachineState::Failed(_)));
     let earliest = running.map(|machine| pool.ordered_at(machine).unwrap_or_default()).min()?;
     // Until one of its machines has matched a node, the pool's own type and zone may be wrong too.
-    let has_matched = cluster_state.nodes_of(pool).any(|state_node| state_node.machine.is_some());
-    cluster_state.nodes.iter().filter(|state_node| state_node.machine.is_none() && state_node.operation.is_none()).find(
-        |state_node| match cluster_state.pool_of(state_node) {
+    let has_matched = pool.samples.iter().any(|sample| cluster_state.nodes[sample.node_id].machine.is_some());
+    cluster_state
+        .not_at_rest()
+        .map(|(_, own)| own)
+        .filter(|state_node| state_node.machine.is_none() && state_node.operation.is_none())
+        .find(|state_node| match cluster_state.pool_of(state_node) {
             Some(own) => own.name() == pool.name(),
             None => {
                 let node = state_node.node;
@@ -25,8 +28,7 @@ pub(crate) fn suspect<'f, 'a>(cluster_state: &'f ClusterState<'a>, pool: &PoolSt
                 node.meta.created + CLOCK_SKEW >= earliest
                     && (!has_matched || (state_node.is_of_type(pool) && is_in_zone))
             }
-        },
-    )
+        })
 }
 
 /// The unregistered machines that no failed launch explains, and the reason if none may be deleted.
@@ -43,7 +45,7 @@ pub(crate) fn unmatched(
     if pool.group.is_none() {
         return (stored.cloned(), None);
     }
-    let joined = pool.node_ids.iter().filter(|&&at| cluster_state.nodes[at].machine.is_some()).count();
+    let joined = pool.node_ids.len() - cluster_state.not_at_rest_in(pool).filter(|own| own.machine.is_none()).count();
     let unknown: Vec<&str> = pool
         .unregistered
         .iter()

@@ -129,7 +129,7 @@ fn backoff_doubles_to_a_ceiling_and_an_edit_clears_it() {
 #[test]
 fn a_machine_that_fails_after_the_order_is_deleted_and_another_pool_tried() {
     let mut scene = Scene::new([pool("a", 4.0), pool("b", 4.0), pod("web", 1.0)]);
-    scene.settle().group("a").machines[0].state =
+    scene.settle().machine("a", 0).state =
         MachineState::Failed(ProviderError::new(ProviderFault::OutOfStock, "none left"));
     assert_eq!(scene.settle().bought, ["a", "b"]);
     assert_eq!((scene.deleted.clone(), scene.group("a").target), (vec!["a-1".into()], 0));
@@ -196,7 +196,7 @@ fn an_order_whose_reply_was_lost_is_not_placed_again() {
 #[test]
 fn a_launch_fails_before_its_machines_are_written_off_whatever_the_clocks_say() {
     let mut scene = Scene::new([pool("a", 4.0), pool("b", 4.0), pod("web", 1.0)]);
-    scene.settle().group("a").machines[0].created = Some(ago("20s"));
+    scene.settle().machine("a", 0).created = Some(ago("20s"));
     assert_eq!(scene.wait("16m").bought, ["a", "b"]);
 }
 

@@ -84,7 +84,7 @@ fn only_a_request_for_the_node_deletes_it_and_a_reboot_is_allowed() {
         &|scene| _ = scene.add([pool().spec(json!({"maxNodeAge": "1h"}))]),
         &|scene| _ = scene.add([pool().spec(json!({"size": 0})).annotated("poolwright.dev/confirm-size", "0")]),
         &|scene| scene.pool("p").meta.deleting = true,
-        &|scene| scene.set_ready("p-1", false).group("p").machines[0].state = MachineState::Stopped,
+        &|scene| scene.set_ready("p-1", false).machine("p", 0).state = MachineState::Stopped,
     ];
     for (at, cause) in causes.iter().enumerate() {
         let mut scene = with_data(pool());
@@ -108,7 +108,7 @@ fn a_machine_whose_node_was_deleted_stays_while_a_local_volume_has_no_node() {
 }
 
 fn forget_creation_times(scene: &mut Scene) -> &mut Scene {
-    scene.group("p").machines.iter_mut().for_each(|machine| machine.created = None);
+    scene.group("p").machines_mut().for_each(|machine| machine.created = None);
     scene
 }
 

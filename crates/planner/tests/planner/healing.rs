@@ -159,7 +159,7 @@ fn stuck(spec: Value) -> Scene {
 fn a_dead_node_whose_budget_blocks_is_deleted_only_once_the_provider_says_that_it_is_off() {
     let mut scene = stuck(json!({}));
     assert!(scene.wait("2h").deleted.is_empty() && scene.told("RepairBlocked"));
-    scene.group("p").machines[0].state = MachineState::Stopped;
+    scene.machine("p", 0).state = MachineState::Stopped;
     assert_eq!(scene.settle().deleted, ["p-1"]);
 }
 

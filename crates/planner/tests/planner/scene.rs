@@ -114,6 +114,10 @@ impl Scene {
         self
     }
 
+    pub fn machine(&mut self, pool: &str, at: usize) -> &mut Machine {
+        self.group(pool).machines_mut().nth(at).unwrap()
+    }
+
     pub fn group(&mut self, pool: &str) -> &mut Group {
         self.snapshot.groups.get_mut(&pool.into()).unwrap().group.get_or_insert_default()
     }
@@ -123,7 +127,7 @@ impl Scene {
         self.bought.push(pool.into());
         let machine_spec = self.snapshot.pools[&pool.into()].spec.clone().unwrap().machine_spec;
         let group = self.group(pool);
-        group.machines.push(Machine { machine_spec, ..Machine::new(&id, &id, MachineState::Running, created) });
+        group.machines.push(Machine { machine_spec, ..Machine::new(&id, &id, MachineState::Running, created) }.into());
         group.target += 1;
         id
     }
@@ -380,8 +384,7 @@ impl Scene {
             },
             Step::ReadEvents { operation, .. } => drop(snapshot.events.insert(operation, Vec::new())),
             Step::RebootMachine { pool, machine, token, .. } => {
-                self.group(&pool).machines.iter_mut().find(|known| known.id == machine).unwrap().last_reboot =
-                    Some(token);
+                self.group(&pool).machines_mut().find(|known| known.id == machine).unwrap().last_reboot = Some(token);
                 self.rebooted.push(machine.to_string());
             }
             Step::CheckMachine { operation, provider_id } => {
@@ -419,7 +422,7 @@ impl Scene {
             }
             Step::DeleteMachine { pool, machine, .. } => {
                 let group = self.group(&pool);
-                group.machines.iter_mut().find(|known| known.id == machine).unwrap().state = MachineState::Deleting;
+                group.machines_mut().find(|known| known.id == machine).unwrap().state = MachineState::Deleting;
                 group.target -= 1;
                 self.deleted.push(machine.to_string());
             }

@@ -77,7 +77,7 @@ fn one_failed_machine_leaves_the_other_nodes_reserved() {
         ["p", "q"].map(|name| pool(name, 4.0).spec(json!({"hourlyPrice": if name == "p" { "1" } else { "2" }})));
     let mut scene = Scene::new(objects.into_iter().chain(replicas("large", 3, 3.0)).chain(replicas("small", 3, 1.0)));
     let failure = model::ProviderError::new(model::ProviderFault::OutOfStock, "no");
-    scene.settle().group("p").machines[2].state = model::MachineState::Failed(failure);
+    scene.settle().machine("p", 2).state = model::MachineState::Failed(failure);
     scene.wait("1s").join(|_| {});
     assert_eq!(scene.bought, ["p", "p", "p", "q"]);
     for node in ["p-1", "p-2", "q-1"] {

@@ -7,7 +7,8 @@ use std::{
 
 use crate::command::{ROOT, read};
 
-const PLANNER_LAYERS: [&str; 10] = [
+const PLANNER_LAYERS: [&str; 11] = [
+    "bin_packing",
     "plan",
     "state",
     "eviction",

@@ -189,7 +189,7 @@ impl Aws {
         };
         let group = Group {
             target: size("DesiredCapacity"),
-            machines: own.machines().collect(),
+            machines: own.machines().map(Into::into).collect(),
             lacks: vec![Capability::RegistrationTaints, Capability::ChangeMachineSpec],
             provider_template: Some(template),
             limits: Some((size("MinSize"), size("MaxSize"))),

@@ -228,7 +228,7 @@ impl Provider for Aws {
             Some(adopted) => Some(self.read_scaling_group(&adopted).await?),
             None => self.read_launched(group, fresh).await?,
         };
-        for machine in found.iter_mut().flat_map(|group| &mut group.machines) {
+        for machine in found.iter_mut().flat_map(Group::machines_mut) {
             self.add_notice(machine);
             machine.last_reboot = self.groups.last_reboot(&machine.id);
         }

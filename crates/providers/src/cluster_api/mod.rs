@@ -238,7 +238,7 @@ impl Provider for ClusterApi {
         let infrastructure = self.infrastructure(&deployment.object).await.unwrap_or_default();
         let found = Group {
             target: deployment.target(),
-            machines: deployment.machines.iter().map(resources::machine).collect(),
+            machines: deployment.machines.iter().map(|own| resources::machine(own).into()).collect(),
             lacks: vec![Capability::Reboot, Capability::RegistrationTaints, Capability::ChangeMachineSpec],
             provider_template: resources::provider_template(&deployment.object, &infrastructure),
             cannot_delete: deployment.cannot_delete(),

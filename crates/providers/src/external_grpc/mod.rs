@@ -213,7 +213,7 @@ impl Provider for ExternalGrpc {
         let cannot_delete = lock(&ledger).awaited_increase(now());
         Ok(Some(Group {
             target,
-            machines,
+            machines: machines.into_iter().map(Into::into).collect(),
             lacks: vec![Capability::Reboot, Capability::RegistrationTaints, Capability::ChangeMachineSpec],
             provider_template: self.provider_template(group).await,
             limits: Some(limits),

@@ -286,7 +286,7 @@ impl Provider for Scaleway {
             current.error_message.as_deref().filter(|message| current.status == "warning" && !message.is_empty());
         Ok(Some(Group {
             target: family.pools.iter().fold(0, |sum: u32, (pool, ..)| sum.saturating_add(pool.size)),
-            machines: machines.collect(),
+            machines: machines.map(Into::into).collect(),
             lacks: obstacle.iter().map(|_| Capability::ChangeMachineSpec).collect(),
             unmet: obstacle.or_else(|| family.unmet_marks(&listing)),
             provider_template: Some(provider_template),

@@ -56,7 +56,7 @@ fn distort(quirks: &Quirks, input: &mut Input) {
     let is_misnamed = |name: &str| quirks.wrong_ids.as_ref().is_some_and(|pool| name.starts_with(pool));
     match input {
         Input::Reply(_, Reply::Group(Some(group))) => {
-            for machine in &mut group.machines {
+            for machine in group.machines_mut() {
                 machine.created.take_if(|_| quirks.no_creation_times);
                 if is_misnamed(&machine.id) {
                     machine.provider_id = ProviderId::normalise(&format!("other://{}", machine.id));

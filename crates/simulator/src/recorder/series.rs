@@ -7,7 +7,7 @@ use model::{Code, Money, ObjectRef, Symbol, well_known};
 use crate::{
     outcome::{MappedNode, NodeMap, NodeUse, Series, WorkloadOutcome, WorkloadSeries},
     recorder::recording::Recorder,
-    store::{nodes::SimNode, state::Store},
+    store::{nodes::SimNode, state::Store, workloads::WorkloadId},
 };
 
 const CHARTED_WORKLOADS: usize = 8;
@@ -29,6 +29,8 @@ pub(crate) struct Sampler {
 /// Any workload may turn out to be worth a chart, so only its changes are kept.
 struct Followed {
     id: ObjectRef,
+    /// The workload as it was last found. It may be deleted and created again.
+    found: Option<WorkloadId>,
     /// From this sample on: the desired and the available replicas.
     changes: Vec<(usize, (u32, u32))>,
     load: BTreeMap<Symbol, Vec<f64>>,
@@ -44,18 +46,20 @@ impl Sampler {
     pub const SAMPLES: u32 = 360;
 
     pub fn new(store: &Store, mut charted: Vec<ObjectRef>, maps_nodes: bool) -> Self {
-        let named = charted.len();
+        let (named, is_named) = (charted.len(), rustc_hash::FxHashSet::from_iter(charted.clone()));
         let mut others = Vec::from_iter(
             store
                 .workloads_by_ref
                 .values()
                 .map(|&id| &store.workloads[id])
-                .filter(|workload| workload.serves() && !charted.contains(&workload.id)),
+                .filter(|workload| workload.serves() && !is_named.contains(&workload.id)),
         );
         others.sort_by_key(|workload| Reverse(workload.replicas()));
         charted.extend(others.into_iter().map(|workload| workload.id.clone()));
-        let followed =
-            charted.into_iter().map(|id| Followed { id, changes: Vec::new(), load: BTreeMap::new() }).collect();
+        let followed = charted
+            .into_iter()
+            .map(|id| Followed { id, found: None, changes: Vec::new(), load: BTreeMap::new() })
+            .collect();
         Self { map: maps_nodes.then(NodeMap::default), followed, named, ..Self::default() }
     }
 
@@ -72,7 +76,7 @@ impl Sampler {
         ranked.sort_by_key(|(is_unnamed, harm, _)| (*is_unnamed, *harm));
         ranked.truncate(CHARTED_WORKLOADS);
         ranked.sort_by_key(|(_, harm, _)| *harm);
-        let workloads = ranked.into_iter().map(|(.., Followed { id, changes, load })| {
+        let workloads = ranked.into_iter().map(|(.., Followed { id, changes, load, .. })| {
             let at = |sample: usize| changes[changes.partition_point(|(from, _)| *from <= sample) - 1].1;
             let (desired, available) = (0..samples).map(at).unzip();
             WorkloadSeries { workload: id.to_string(), desired, available, load }
@@ -100,7 +104,9 @@ impl Sampler {
         extend(&mut series.nodes_by_pool, by_pool, before);
         extend(&mut series.nodes_by_zone, by_zone, before);
         for lines in &mut self.followed {
-            let id = store.workloads_by_ref.get(&lines.id).copied();
+            let id = lines.found.filter(|&id| store.workloads.contains_key(id));
+            let id = id.or_else(|| store.workloads_by_ref.get(&lines.id).copied());
+            lines.found = id;
             for (metric, load) in id.iter().flat_map(|&id| &store.workloads[id].loads) {
                 let line = lines.load.entry(metric.clone()).or_default();
                 line.resize(before, 0.0);

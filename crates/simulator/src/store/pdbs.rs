@@ -1,6 +1,6 @@
 //! PodDisruptionBudgets: their status, and the Eviction API that enforces them.
 
-use std::{collections::BTreeMap, rc::Rc, time::Duration};
+use std::{rc::Rc, time::Duration};
 
 use engine::ApiFault;
 use model::{DisruptionBudget, IntOrPercent, Key, Kind, PodPhase, Shape};
@@ -10,8 +10,9 @@ use crate::store::{pods::PodId, state::Store};
 
 #[derive(Default)]
 pub(crate) struct PdbIndex {
-    all: BTreeMap<Key, (DisruptionBudget, Vec<PodId>)>,
-    by_selector: model::DisruptionBudgets,
+    all: model::DisruptionBudgets,
+    /// By PDB.
+    pods: FxHashMap<Key, Vec<PodId>>,
     covering: FxHashMap<Shape, Rc<[Key]>>,
 }
 
@@ -29,40 +30,40 @@ impl Store {
             self.changed(Kind::PodDisruptionBudget, &key);
             let budgets = &mut self.pdbs;
             existed |= budgets.all.remove(&key).is_some();
-            budgets.by_selector.remove(&key);
-            budgets.by_selector.extend(budget.clone().map(|budget| (key.clone(), budget)));
-            budgets.all.extend(budget.map(|budget| (key, (budget, Vec::new()))));
+            budgets.all.extend(budget.map(|budget| (key, budget)));
             budgets.covering.clear();
+            budgets.pods.clear();
         }
-        self.pdbs.all.values_mut().filter(|_| !pods.is_empty()).for_each(|(_, own)| own.clear());
+
         pods.into_iter().for_each(|pod| self.join_budgets(pod));
         existed
     }
 
     pub fn join_budgets(&mut self, id: PodId) {
-        let (pod, PdbIndex { all, by_selector, covering }) = (&mut self.pods[id], &mut self.pdbs);
+        let (pod, PdbIndex { all, pods, covering }) = (&mut self.pods[id], &mut self.pdbs);
         let shape = &pod.pod.shape;
-        let own = || by_selector.covering(shape).into_iter().cloned().collect();
+        let own = || all.covering(shape).into_iter().cloned().collect();
         pod.budgets = covering.entry(shape.clone()).or_insert_with(own).clone();
-        pod.budgets.iter().for_each(|key| all.get_mut(key).into_iter().for_each(|(_, pods)| pods.push(id)));
+        pod.budgets.iter().for_each(|key| pods.entry(key.clone()).or_default().push(id));
     }
 
     pub fn leave_budgets(&mut self, id: PodId) {
         for key in self.pods[id].budgets.iter() {
-            self.pdbs.all.get_mut(key).into_iter().for_each(|(_, pods)| pods.retain(|known| *known != id));
+            self.pdbs.pods.get_mut(key).into_iter().for_each(|pods| pods.retain(|known| *known != id));
         }
     }
 
     /// The PDB with its status, and how many of its pods are healthy.
     pub fn budget_status(&self, key: &Key) -> Option<(DisruptionBudget, u32)> {
-        let (budget, own) = self.pdbs.all.get(key)?;
+        let (budget, own) = (self.pdbs.all.get(key)?, self.pdbs.pods.get(key).map_or(&[][..], Vec::as_slice));
         let pods = || own.iter().map(|&pod| &self.pods[pod]);
         let healthy = pods().filter(|pod| pod.pod.ready && pod.is_active()).count() as u32;
         // A pod without a controller is skipped. A controller that cannot be scaled makes the count fail.
         let scale = || {
-            let mut owners = Vec::from_iter(
-                pods().filter(|pod| pod.pod.owner.is_some()).filter_map(|pod| Some(self.root(pod.workload?))),
-            );
+            let mut owners =
+                Vec::from_iter(pods().filter(|pod| pod.pod.owner.is_some()).filter_map(|pod| pod.workload));
+            owners.dedup();
+            owners.iter_mut().for_each(|id| *id = self.root(*id));
             owners.sort();
             owners.dedup();
             owners

@@ -91,7 +91,7 @@ pub fn forecast(snapshot: &Snapshot, nodes: &[Symbol], options: &Options, now: T
     let (settings, mut builder) = (settings_of(snapshot), PlanBuilder::new(snapshot, now));
     let cluster_state = ClusterState::new(snapshot, &settings, PlanMode::Preview, true, &mut builder);
     let (mut simulation, pdbs) = (SchedulingSimulation::new(&cluster_state), PdbTracker::new(snapshot));
-    let node_ids: Vec<usize> = nodes.iter().filter_map(|node| cluster_state.node_index.get(node).copied()).collect();
+    let node_ids: Vec<usize> = nodes.iter().filter_map(|node| cluster_state.nodes.index.get(node).copied()).collect();
     node_ids.iter().for_each(|&node_id| simulation.closed[node_id] = true);
     scale_up::plan(&cluster_state, &mut simulation, &[], &Default::default(), &mut builder);
 

@@ -48,7 +48,7 @@ fn supplies(cluster_state: &ClusterState<'_>) -> Option<Vec<NodeSupply>> {
         }
     }
     let mut others = BTreeMap::<_, NodeSupply>::new();
-    for state_node in &cluster_state.nodes {
+    for state_node in cluster_state.nodes.iter() {
         let mut room = state_node.node.allocatable.clone();
         if state_node.pool.is_none()
             || cluster_state.pool_of(state_node).is_some_and(|pool| !state_node.is_of_type(pool))

@@ -71,7 +71,7 @@ pub fn obstacles(snapshot: &Snapshot, now: Time, plan: &Plan) -> Vec<Obstacle> {
 fn gather(cluster_state: &ClusterState<'_>, plan: &Plan) -> Vec<Obstacle> {
     let (pdbs, mut obstacles) = (PdbTracker::new(cluster_state.snapshot), BTreeMap::new());
     for (node, reason) in &plan.kept {
-        let state_node = &cluster_state.nodes[cluster_state.node_index.by_name[node]];
+        let state_node = &cluster_state.nodes[cluster_state.nodes.index.by_name[node]];
         let object = match reason.code {
             // These nodes are needed, still changing, or in no pool.
             Code::NoPlaceToMovePods | Code::NeededForPods | Code::Leaving | Code::Arriving | Code::NotInAPool => {

@@ -72,7 +72,7 @@ fn delete_machine(context: &OperationContext<'_, '_>, machine: &Machine, builder
         });
         return context.abort(Phase::Failed, reason, builder);
     }
-    let claimant = machine.provider_id.as_ref().and_then(|id| cluster_state.node_index.first_with(id));
+    let claimant = machine.provider_id.as_ref().and_then(|id| cluster_state.nodes.index.first_with(id));
     if claimant.is_some() && claimant != context.node_id {
         return context.abort(
             Phase::Cancelled,

@@ -45,7 +45,7 @@ pub(crate) fn advance<'a>(
             // The machine's deletion may be in progress, and without the pool the provider cannot be asked. Keep the
             // node out of service until the deadline.
             let has_node =
-                operation.spec.node.as_ref().is_some_and(|node| cluster_state.node_index.get(node).is_some());
+                operation.spec.node.as_ref().is_some_and(|node| cluster_state.nodes.index.get(node).is_some());
             let may_be_going = operation.status.phase == Phase::Deleting && has_node && !builder.is_overdue(operation);
             if operation.is_stored() && !may_be_going {
                 builder.end(operation, Phase::Cancelled, cluster_state.why_no_pool(&operation.spec.pool), Vec::new());
@@ -53,7 +53,7 @@ pub(crate) fn advance<'a>(
             continue;
         };
         let pool = cluster_state.group_of(operation).map_or(pool, |group| &cluster_state.pools[group]);
-        let named = operation.spec.node.as_ref().and_then(|node| cluster_state.node_index.get(node)).copied();
+        let named = operation.spec.node.as_ref().and_then(|node| cluster_state.nodes.index.get(node)).copied();
         let node_id = named
             .filter(|&node_id| cluster_state.nodes[node_id].operation.is_some_and(|own| own.name == operation.name));
         let context = OperationContext {

@@ -33,14 +33,20 @@ pub(crate) fn plan(
 ) -> FxHashMap<NodeId, Time> {
     let (cluster_state, mut cordons) = (controller.cluster_state, FxHashMap::default());
     let is_refused = |pod: &&Pod| pod.unschedulable && pod.nominated_node.is_none();
-    let refused = Vec::from_iter(cluster_state.snapshot.pods.pending_daemons().filter(is_refused));
+    let mut refused = Vec::from_iter(cluster_state.snapshot.pods.pending_daemons().filter(is_refused));
+    refused.dedup_by(|one, other| (&one.shape, &one.owner) == (&other.shape, &other.owner));
     if refused.is_empty() || cluster_state.mode == PlanMode::Preview {
         return cordons;
     }
     let daemon_sets = std::collections::BTreeSet::from_iter(refused.iter().filter_map(|pod| pod.controller()));
-    for (node_id, state_node) in cluster_state.nodes.iter().enumerate() {
-        let (node, end) = (state_node.node, state_node.created + cluster_state.settings.max_node_provision_time);
-        if builder.now >= end || state_node.phase != NodePhase::Usable || !is_free(state_node, builder) {
+    let is_new = |at: &NodeId| {
+        cluster_state.now < cluster_state.nodes.created(*at) + cluster_state.settings.max_node_provision_time
+    };
+    for node_id in (0..cluster_state.nodes.len()).filter(is_new) {
+        let state_node = &cluster_state.nodes[node_id];
+        let (node, end) =
+            (state_node.node, state_node.node.meta.created + cluster_state.settings.max_node_provision_time);
+        if state_node.phase != NodePhase::Usable || !is_free(state_node, builder) {
             continue;
         }
         if daemon_sets.iter().all(|owner| state_node.pods.has_pod_of(&owner.key)) {
@@ -89,7 +95,7 @@ pub(super) fn evict_options(reason: Reason, event: &'static str) -> EvictOptions
 /// Whether the DaemonSet's pod is meant for the node, and only room is in the way.
 fn could_join(daemon: &Pod, state_node: &StateNode<'_>) -> bool {
     let (node, shape) = (state_node.node, &daemon.shape);
-    let mut taken = state_node.pods.with_ports_or_volumes().flat_map(|pod| &pod.shape.host_ports);
+    let mut taken = state_node.pods.with_attachments().flat_map(|pod| &pod.shape.host_ports);
     shape.filter.selects(&node.name, &node.labels)
         && shape.filter.untolerated(&node.taints).is_none()
         && shape.anti_affinity.is_empty()

@@ -13,7 +13,7 @@ pub(crate) fn plan(controller: &mut DisruptionController<'_, '_>, builder: &mut 
     let mut unhealthy_nodes: Vec<(Time, usize, usize, &Reason)> = Vec::new();
     for (at, pool) in cluster_state.groups().filter(|(_, pool)| pool.heals()) {
         for &node_id in &pool.node_ids {
-            let state_node = &cluster_state.nodes[node_id];
+            let Some(state_node) = cluster_state.nodes.unless_at_rest(node_id) else { continue };
             if let Some(repair) = state_node.operation.filter(|repair| repair.spec.cause == Code::Unhealthy) {
                 let message =
                     format!("node {} is {:?}: {}", state_node.node.name, repair.status.phase, repair.status.message);

@@ -62,7 +62,7 @@ fn candidates(
     let (cluster_state, pool) = (controller.cluster_state, &controller.cluster_state.pools[at]);
     let kind = if pool.successor().is_some() { OperationType::Remove } else { OperationType::Replace };
     let commands = pool.node_ids.iter().filter_map(|&node_id| {
-        let state_node = &cluster_state.nodes[node_id];
+        let state_node = cluster_state.nodes.unless_at_rest(node_id)?;
         let cause = state_node
             .drift
             .clone()

@@ -2,10 +2,7 @@
 
 use model::{Commitment, Committed};
 
-use crate::state::{
-    node::{NodePhase, StateNode},
-    pool::PoolState,
-};
+use crate::state::{node::NodePhase, pool::PoolState, state_nodes::StateNodes};
 
 /// Each commitment, with the nodes or the hourly amount that it still covers.
 #[derive(Clone, Default)]
@@ -21,7 +18,7 @@ fn cost(commitment: &Commitment, group: &PoolState<'_>) -> Option<i64> {
 
 impl<'a> Commitments<'a> {
     /// What is left after the pool's machines. The oldest nodes are the ones that count as covered.
-    pub fn left(pools: &[PoolState<'a>], at: usize, state_nodes: &mut [StateNode<'a>]) -> Self {
+    pub fn left(pools: &[PoolState<'a>], at: usize, state_nodes: &mut StateNodes<'a>) -> Self {
         let whole = |own: &'a Commitment| match own.amount {
             Committed::Nodes(count) => (own, count.into()),
             Committed::Hourly(amount) => (own, amount.0),

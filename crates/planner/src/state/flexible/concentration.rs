@@ -3,7 +3,7 @@
 use model::{Kind, Owner, Pod, PodRole, Snapshot, Symbol};
 use rustc_hash::FxHashMap;
 
-use crate::state::{node::StateNode, pool::PoolState};
+use crate::state::{node::StateNode, pool::PoolState, state_nodes::StateNodes};
 
 /// The workload that the pod is a replica of. A Job serves no traffic.
 pub(crate) fn workload(pod: &Pod) -> Option<(&Symbol, &Owner)> {
@@ -18,7 +18,7 @@ pub(crate) fn sole_offering(mut places: impl Iterator<Item = Option<usize>>) -> 
 }
 
 /// Marks one pod of each such workload, on the node that it should leave.
-pub(crate) fn mark<'a>(state_nodes: &mut [StateNode<'a>], pools: &[PoolState<'a>], snapshot: &Snapshot) {
+pub(crate) fn mark<'a>(state_nodes: &mut StateNodes<'a>, pools: &[PoolState<'a>], snapshot: &Snapshot) {
     // By workload and offering: how many Ready replicas it has there, and the first of them with its node.
     let mut counts = FxHashMap::<_, (u32, &'a Pod, usize)>::default();
     for (at, group) in pools.iter().enumerate().filter(|(_, group)| group.diversifies()) {
@@ -32,8 +32,9 @@ pub(crate) fn mark<'a>(state_nodes: &mut [StateNode<'a>], pools: &[PoolState<'a>
     for (((namespace, owner), _), (ready, pod, node_id)) in counts {
         let wanted = || pod.controller().and_then(|id| snapshot.controllers.get(&id)).map(|own| own.replicas);
         if ready > 1 && wanted() == Some(ready) && snapshot.pods.of_owner(namespace, owner).count() == ready as usize {
-            state_nodes[node_id].concentrated.push(&pod.key);
+            let StateNode { concentrated, is_at_rest, .. } = &mut state_nodes[node_id];
+            concentrated.insert(concentrated.partition_point(|other| **other < pod.key), &pod.key);
+            *is_at_rest = false;
         }
     }
-    state_nodes.iter_mut().for_each(|state_node| state_node.concentrated.sort());
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use model::{CapacityType, Code, Reason, Snapshot, SpotPolicy, Symbol};
 
-use crate::state::{node::StateNode, pool::PoolState};
+use crate::state::{node::StateNode, pool::PoolState, state_nodes::StateNodes};
 
 #[derive(Clone)]
 pub(crate) struct Exposure {
@@ -61,14 +61,14 @@ pub(crate) fn cap_reached() -> Reason {
 }
 
 /// Has a roll replace one spot node at a time while the pool is a whole node above a cap.
-pub(crate) fn mark_excess(pools: &[PoolState<'_>], at: usize, state_nodes: &mut [StateNode<'_>], snapshot: &Snapshot) {
+pub(crate) fn mark_excess(pools: &[PoolState<'_>], at: usize, state_nodes: &mut StateNodes<'_>, snapshot: &Snapshot) {
     let Some(exposure) = Exposure::of(pools, at).filter(|_| pools[at].unmanaged_reason.is_none()) else { return };
     let own = || pools[at].node_ids.iter().map(|&node_id| (node_id, &state_nodes[node_id]));
     let is_chosen =
         |(_, own): &(usize, &StateNode<'_>)| own.operation.is_some_and(|own| own.spec.cause == Code::AboveSpotShare);
     // The shares are off for a while whenever nodes are coming or going.
     let is_changing = snapshot.operations.values().any(|own| own.is_open() && own.spec.pool == *pools[at].name())
-        || own().any(|(_, own)| own.node.unneeded_since().is_some());
+        || state_nodes.not_at_rest(&pools[at].node_ids).any(|own| own.node.unneeded_since().is_some());
     let is_over = |(_, own): &(usize, &StateNode<'_>)| {
         own.pool.map(|group| &pools[group]).filter(|group| group.is_spot() && own.is_settled()).is_some_and(|group| {
             let size = group.template.capacity.cpu;
@@ -77,9 +77,11 @@ pub(crate) fn mark_excess(pools: &[PoolState<'_>], at: usize, state_nodes: &mut 
         })
     };
     let may_choose = !is_changing && !exposure.is_spot_only && exposure.excess() > 0;
-    let next = || own().filter(|_| may_choose).filter(is_over).min_by_key(|(_, own)| own.pods.iter().len());
-    if let Some((node_id, _)) = own().find(is_chosen).or_else(next) {
+    let next = || may_choose.then(|| own().filter(is_over).min_by_key(|(_, own)| own.pods.iter().len())).flatten();
+    let mut not_at_rest = pools[at].node_ids.iter().filter_map(|&id| Some((id, state_nodes.unless_at_rest(id)?)));
+    if let Some((node_id, _)) = not_at_rest.find(is_chosen).or_else(next) {
         let reason = Reason::new(Code::AboveSpotShare, "its pool is above spot.maxShare or spot.maxSharePerType");
         state_nodes[node_id].drift.get_or_insert(reason);
+        state_nodes[node_id].is_at_rest = false;
     }
 }

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 
 use model::{
-    CapacityType, Code, Labels, NodeFilter, Offer, OfferingRef, Pod, PodRole, PoolSpec, ProviderTemplate, Reason,
-    Resources, Settings, Shape, Snapshot, Symbol, symbol, well_known,
+    CapacityType, Code, Labels, NodeFilter, Offer, OfferingRef, Operation, Pod, PodRole, PoolSpec, ProviderTemplate,
+    Reason, Resources, Settings, Shape, Snapshot, Symbol, symbol, well_known,
 };
 use rustc_hash::FxHashMap;
 
 use crate::{
-    plan::{builder::PlanBuilder, mode::PlanMode},
+    plan::{builder::PlanBuilder, disruption_reason::DisruptionReason, mode::PlanMode},
     state::{
         cluster::ClusterState,
         flexible::{
@@ -68,7 +68,7 @@ pub(crate) fn add<'a>(
     let key = offering.key(pool.name());
     let view = snapshot.groups.get(&key);
     let told = offer.map(template_of).or_else(|| view?.group.as_ref()?.provider_template.clone());
-    let mut labels = offer.map(Offer::labels).unwrap_or_default();
+    let mut labels = told.as_ref().filter(|_| offer.is_some()).map(|told| told.labels.clone()).unwrap_or_default();
     labels.retain(|key, _| is_ours(key));
     labels.insert(symbol!(well_known::CAPACITY_TYPE), offering.capacity_type.name().clone());
     labels.overlay(&pool.labels);
@@ -149,7 +149,7 @@ impl<'a> ClusterState<'a> {
     fn shortlist(&self, pool: &PoolState<'a>, seeks_savings: bool) -> (Offers<'a>, Shortlist) {
         let (snapshot, settings) = (self.snapshot, self.settings);
         let pods_on = |chosen: &dyn Fn(&StateNode<'a>) -> bool| {
-            Vec::from_iter(self.nodes.iter().filter(|own| chosen(own)).flat_map(|own| own.pods.iter()))
+            Vec::from_iter(self.not_at_rest().filter(|(_, own)| chosen(own)).flat_map(|(_, own)| own.pods.iter()))
         };
         let pending = snapshot.pods.pending().chain(pods_on(&|own| own.notice.is_some() || own.has_failed()));
         let may_swap = settings.consolidation
@@ -157,14 +157,16 @@ impl<'a> ClusterState<'a> {
             || self.mode == PlanMode::Preview
             || pool.flexible().is_some_and(|own| own.accepts(CapacityType::Spot));
         let considers_all = (seeks_savings && may_swap) || settings.headroom.iter().any(|own| own.survives_zone_loss);
+        let may_buy = |drain: &Operation| !DisruptionReason::of(drain.spec.cause).is_scale_down();
         let may_move = |own: &StateNode<'a>| {
-            considers_all
-                || own.drift.is_some()
+            own.drift.is_some()
                 || own.node.request.is_some()
                 || !own.missing_taints.is_empty()
-                || (own.operation.is_some() && own.phase != NodePhase::Unready)
+                || (own.operation.is_some_and(may_buy) && own.phase != NodePhase::Unready)
                 || self.pool_of(own).is_some_and(|pool| pool.is_retiring())
         };
+        let all_bound = || snapshot.nodes.keys().flat_map(|node| snapshot.pods.on(node).iter()).collect();
+        let moving = if considers_all { all_bound() } else { pods_on(&may_move) };
         let mut spare = Vec::from_iter(
             settings.headroom.iter().map(|own| (&*own.filter, Resources { pods: 1, ..own.pod_size.clone() }, 32)),
         );
@@ -195,12 +197,13 @@ impl<'a> ClusterState<'a> {
         });
         let all = [
             wanted(pending.filter_map(shape).chain(announced), snapshot),
-            wanted(pods_on(&may_move).into_iter().filter_map(shape), snapshot),
+            wanted(moving.into_iter().filter_map(shape), snapshot),
             spare.collect(),
         ];
-        let may_replace =
-            self.nodes_of(pool).any(|own| own.drift.is_some() || own.unhealthy.is_some() || own.node.request.is_some())
-                || snapshot.operations.values().any(|own| own.is_open() && own.is_replacement());
+        let may_replace = self
+            .not_at_rest_in(pool)
+            .any(|own| own.drift.is_some() || own.unhealthy.is_some() || own.node.request.is_some())
+            || snapshot.operations.values().any(|own| own.is_open() && own.is_replacement());
         if all.iter().all(Vec::is_empty) && !may_replace {
             return Default::default();
         }

@@ -19,7 +19,7 @@ const FALLS_BACK_WITHIN: std::time::Duration = std::time::Duration::from_mins(1)
 /// The other offerings that admit the same pods, in order of preference: those in the same zone, then the open ones.
 fn ranked<'o, 'a>(
     offers: &'o Offers<'a>,
-    group: &PoolState<'a>,
+    group: &PoolState<'_>,
     filters: &FxHashSet<&NodeFilter>,
     load: Option<&Resources>,
     keeps_devices: bool,
@@ -45,9 +45,9 @@ fn ranked<'o, 'a>(
 
 /// The offerings to try if the group is out of stock. Each holds `load` in the same zone, and the last is on-demand if
 /// the pool allows that.
-pub(crate) fn alternatives<'a>(
-    cluster_state: &ClusterState<'a>,
-    group: &PoolState<'a>,
+pub(crate) fn alternatives(
+    cluster_state: &ClusterState<'_>,
+    group: &PoolState<'_>,
     pods: &[&model::Pod],
     load: &Resources,
 ) -> Vec<OfferingRef> {
@@ -85,7 +85,7 @@ pub(crate) fn fallbacks<'a>(cluster_state: &ClusterState<'a>, pool: &PoolState<'
 
 /// The offering that replaces the group's nodes, unless the group can replace them itself.
 pub(crate) fn for_replacement<'a>(cluster_state: &ClusterState<'a>, group: &PoolState<'a>) -> Option<Offer<'a>> {
-    let (pool, nodes) = (cluster_state.node_pool(group), cluster_state.nodes_of(group));
+    let (pool, nodes) = (cluster_state.node_pool(group), cluster_state.not_at_rest_in(group));
     let may_be_replaced =
         nodes.clone().any(|own| own.drift.is_some() || own.unhealthy.is_some() || own.node.request.is_some())
             || cluster_state
@@ -101,7 +101,8 @@ pub(crate) fn for_replacement<'a>(cluster_state: &ClusterState<'a>, group: &Pool
     if !(may_be_replaced && is_closed) {
         return None;
     }
-    let mut pods = nodes.clone().flat_map(|own| own.pods.with_ports_or_volumes());
+    let nodes = cluster_state.nodes_of(group);
+    let mut pods = nodes.clone().flat_map(|own| own.pods.with_attachments());
     let keeps_devices = pods.any(|pod| cluster_state.snapshot.devices.are_asked_by(&pod.shape));
     let (mut load, mut filters) =
         (if group.node_ids.is_empty() { group.template.room() } else { Resources::default() }, FxHashSet::default());

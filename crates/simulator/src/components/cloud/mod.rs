@@ -118,7 +118,7 @@ impl Cloud {
         node.provider_id.clone_from(&machine.provider_id);
         let known = self.groups.entry(group.clone()).or_default();
         (known.pool, known.offering) = (pool.clone(), offering);
-        known.virtual_group.group.machines.push(machine);
+        known.virtual_group.group.machines.push(machine.into());
         known.virtual_group.group.target += 1;
     }
 

@@ -18,6 +18,8 @@ pub(crate) struct Scheduler {
     pub has_refused: bool,
     /// Selects the pods that a custom scheduler leaves pending, even if they would fit.
     pub leaves_pending: fn(&model::Pod) -> bool,
+    /// By shape: the same, tolerating every reservation.
+    admitted_to_reserved: FxHashMap<Shape, Shape>,
 }
 
 /// What one pass over the pending pods has found out. Nodes do not change during a pass, and only lose room.
@@ -26,12 +28,16 @@ struct Pass {
     /// The shapes that fit on no node that is open to all pods.
     refused: FxHashSet<Shape>,
     /// The same for any pod with this filter and these requests.
-    without_room: FxHashSet<(Interned<NodeFilter>, Resources)>,
+    without_room: FxHashMap<Interned<NodeFilter>, FxHashSet<Resources>>,
     /// By slot: the nodes that are reserved for it.
     reserved: Option<FxHashMap<Symbol, Vec<NodeId>>>,
 }
 
 impl Pass {
+    fn lacks_room_for(&self, shape: &Shape) -> bool {
+        self.without_room.get(&shape.filter).is_some_and(|sizes| sizes.contains(&shape.requests))
+    }
+
     fn reserved_for(&mut self, store: &Store, pod: &Pod) -> BTreeSet<NodeId> {
         if pod.reservations.is_empty() {
             return BTreeSet::new();
@@ -52,7 +58,7 @@ impl Pass {
 
 impl Scheduler {
     pub fn new() -> Self {
-        Self { cursor: 0, has_refused: false, leaves_pending: |_| false }
+        Self { cursor: 0, has_refused: false, leaves_pending: |_| false, admitted_to_reserved: FxHashMap::default() }
     }
 
     /// The nodes that fit the pod. In a large cluster the search stops once it has found a percentage of the nodes, and
@@ -78,7 +84,8 @@ impl Scheduler {
     pub fn schedule(&mut self, store: &mut Store) {
         let waiting = &mut store.scheduling_queue;
         let mut turns = std::mem::take(&mut waiting.untried);
-        if std::mem::take(&mut waiting.has_news) {
+        let tries_all = std::mem::take(&mut waiting.has_news);
+        if tries_all {
             turns = waiting.queue.iter().map(|(turn, id)| (*turn, *id)).collect();
         }
         turns.sort();
@@ -88,8 +95,10 @@ impl Scheduler {
         for (turn, id) in turns {
             let Some(pod) = store.pods.get(id).filter(|pod| pod.place.is_none() && !pod.pod.gated) else { continue };
             let is_typical = pod.pinned.is_none() && pod.pod.claims.is_empty() && pod.pod.nominated_node.is_none();
-            let shape = pod.pod.shape.clone();
-            let is_refused = is_typical && pass.refused.contains(&shape);
+            let shape = &pod.pod.shape;
+            let follows = !(shape.affinity.is_empty() && shape.spreads.is_empty());
+            let is_hopeless = || shape.priority <= store.scheduling_queue.lowest_priority && pass.lacks_room_for(shape);
+            let is_refused = is_typical && (is_hopeless() || pass.refused.contains(shape));
             if !((is_refused && pod.pod.reservations.is_empty()) || (self.leaves_pending)(&pod.pod)) {
                 reserve_for_nominees(store, turn, id, &mut nominated);
                 if let Some(node_id) = self.choose_node(store, id, is_refused, &mut pass) {
@@ -98,10 +107,10 @@ impl Scheduler {
                     continue;
                 }
                 if !is_refused && !preempt_for(store, id) && is_typical {
-                    pass.refused.insert(shape.clone());
+                    pass.refused.insert(store.pods[id].pod.shape.clone());
                 }
             }
-            has_follower |= !(shape.affinity.is_empty() && shape.spreads.is_empty());
+            has_follower |= follows;
             if !std::mem::replace(&mut store.pods[id].pod.unschedulable, true) {
                 self.has_refused = true;
                 store.pod_changed(id);
@@ -109,8 +118,7 @@ impl Scheduler {
         }
         nominated.values().for_each(|(pod_info, node_id)| store.placements.unplace(pod_info, *node_id));
         // Binding one pod can make another pod schedulable.
-        store.scheduling_queue.has_news |=
-            has_bound && (has_follower || store.scheduling_queue.queue.len() > pass.refused.len());
+        store.scheduling_queue.has_news |= has_bound && (has_follower || !tries_all);
     }
 }
 
@@ -137,31 +145,39 @@ impl Scheduler {
     /// With `is_refused`, only the nodes that are reserved for the pod are tried.
     fn choose_node(&mut self, store: &mut Store, id: PodId, is_refused: bool, pass: &mut Pass) -> Option<NodeId> {
         let pod = &store.pods[id];
+        let mut own = pass.reserved_for(store, &pod.pod);
+        if is_refused && own.is_empty() {
+            return None;
+        }
         let pod_info = store.placements.pod_info(&pod.pod);
         let nominated = pod.pod.nominated_node.as_ref().and_then(|name| store.nodes_by_name.get(name)).copied();
         let first = pod.pinned.or(nominated).filter(|&node_id| store.placements.pre_filter(&pod_info).fits(node_id));
         if first.is_some() || pod.pinned.is_some() {
             return first;
         }
-        let size = (pod.pod.shape.filter.clone(), pod.pod.shape.requests.clone());
-        let is_searched = !is_refused && !pass.without_room.contains(&size);
+        let shape = pod.pod.shape.clone();
+        let is_searched = !is_refused && !pass.lacks_room_for(&shape);
         let mut node_ids = if is_searched { self.feasible(store, &pod_info) } else { Vec::new() };
         // A nominee's room comes and goes during a pass, and devices can stand in for an extended resource.
         if is_searched
             && node_ids.is_empty()
             && store.scheduling_queue.nominees.is_empty()
-            && size.1.extended.is_empty()
+            && shape.requests.extended.is_empty()
         {
             let cluster = &store.placements;
-            let has_room =
-                |&node_id: &NodeId| cluster.free(node_id).covers(&size.1) && cluster.node_info(node_id).admits(&size.0);
-            pass.without_room.extend((!store.node_ids.iter().any(has_room)).then(|| size.clone()));
+            let has_room = |&node_id: &NodeId| {
+                cluster.free(node_id).covers(&shape.requests) && cluster.node_info(node_id).admits(&shape.filter)
+            };
+            if !store.node_ids.iter().any(has_room) {
+                pass.without_room.entry(shape.filter.clone()).or_default().insert(shape.requests.clone());
+            }
         }
         let pod = &store.pods[id];
-        let mut own = pass.reserved_for(store, &pod.pod);
         own.retain(|node_id| !node_ids.contains(node_id));
         if !own.is_empty() {
-            let expected = store.placements.pod_info(&pod.pod.admitted_to_reserved());
+            let admitted =
+                self.admitted_to_reserved.entry(shape).or_insert_with(|| pod.pod.admitted_to_reserved().shape);
+            let expected = store.placements.pod_info(&Pod { shape: admitted.clone(), ..pod.pod.clone() });
             node_ids.extend(own.into_iter().filter(|&node_id| store.placements.pre_filter(&expected).fits(node_id)));
         }
         node_ids.first()?;

@@ -182,7 +182,7 @@ fn saving<'p>(
 
 /// The scarcest resource, and the share of it that pods request. A node with GPUs is judged by them alone.
 fn utilisation(cluster_state: &ClusterState<'_>, state_node: &StateNode<'_>, now: model::Time) -> (&'static str, f64) {
-    let (mut used, mut room) = (Resources::default(), state_node.alike.allocatable.clone());
+    let (mut used, mut room) = (Resources::default(), state_node.node.allocatable.clone());
     let ignores_daemons = cluster_state.settings.ignore_daemon_sets_utilization;
     if state_node.pods.stopping > 0 || cluster_state.has_expendables() {
         for pod in state_node.pods.iter().filter(|pod| blockers::given_up_at(pod).is_none_or(|time| now < time)) {
@@ -207,9 +207,9 @@ fn utilisation(cluster_state: &ClusterState<'_>, state_node: &StateNode<'_>, now
     if pools.is_empty() {
         return scarcest;
     }
-    let claimed: i64 = state_node.pods.with_ports_or_volumes().map(|pod| devices.least_for(&pod.shape)).sum();
+    let claimed: i64 = state_node.pods.with_attachments().map(|pod| devices.least_for(&pod.shape)).sum();
     let claimed = claimed as f64 / crate::state::devices::count(pools).max(1) as f64;
-    match pools.iter().any(|pool| pool.set.driver.contains("gpu")) {
+    match pools.iter().any(|pool| pool.set.has_gpus()) {
         true => (CLAIMED_GPUS, claimed),
         false if claimed > scarcest.1 => ("device capacity", claimed),
         false => scarcest,
@@ -255,12 +255,9 @@ pub(crate) fn in_order<'c, 'a>(
     candidates.sort_by(|a, b| tier(a).cmp(&tier(b)).then(a.effort.total_cmp(&b.effort)));
     let count = candidates.len();
     let mut zones: BTreeMap<Option<&Symbol>, (usize, VecDeque<&Candidate<'a>>)> = BTreeMap::new();
-    for state_node in cluster_state
-        .nodes
-        .iter()
-        .filter(|state_node| state_node.pool.is_some() && state_node.phase != NodePhase::Leaving)
-    {
-        zones.entry(state_node.alike.zone()).or_default().0 += 1;
+    let samples = cluster_state.nodes.samples();
+    for (state_node, nodes) in samples.filter(|(own, _)| own.pool.is_some() && own.phase != NodePhase::Leaving) {
+        zones.entry(state_node.node.zone()).or_default().0 += nodes as usize;
     }
     for candidate in candidates {
         zones.entry(cluster_state.nodes[candidate.node_id].node.zone()).or_default().1.push_back(candidate);

@@ -87,7 +87,7 @@ pub(crate) fn plan(cluster_state: &ClusterState<'_>, builder: &mut PlanBuilder) 
     let may_go = |state_node: &StateNode<'_>| {
         cluster_state.pool_of(state_node).is_some_and(|pool| pool.unmanaged_reason.is_none())
     };
-    let state_node = |pod: &Pod| Some(&cluster_state.nodes[*cluster_state.node_index.get(pod.node.as_ref()?)?]);
+    let state_node = |pod: &Pod| Some(&cluster_state.nodes[*cluster_state.nodes.index.get(pod.node.as_ref()?)?]);
     let is_refused =
         |id: &ObjectRef| snapshot.costs_refused.get(&id.key.namespace).is_some_and(|until| builder.now < *until);
     let (mut removals, mut additions) = (Vec::new(), Vec::new());

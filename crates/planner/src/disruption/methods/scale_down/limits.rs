@@ -13,7 +13,7 @@ use crate::{
         cluster::{self, ClusterState, Totals},
         flexible::exposure::Exposure,
         history::spelt_end,
-        node::{NodePhase, StateNode},
+        node::NodePhase,
     },
 };
 
@@ -30,20 +30,25 @@ pub(crate) struct ScaleDownLimits {
 
 impl ScaleDownLimits {
     pub fn new(cluster_state: &ClusterState<'_>, builder: &PlanBuilder) -> Self {
-        let is_claimed = |state_node: &StateNode<'_>| builder.claimed.contains(&state_node.node.name);
-        let staying = cluster_state.node_pools().map(|(_, pool)| {
-            let settled =
-                cluster_state.nodes_of(pool).filter(|state_node| state_node.is_settled() && !is_claimed(state_node));
-            let usable = settled.clone().filter(|state_node| state_node.phase == NodePhase::Usable).count() as u32;
-            (pool.staying().min(settled.count() as u32), pool.staying().min(usable))
-        });
-        let mut totals = Totals::default();
-        for state_node in cluster_state
-            .real_nodes()
-            .filter(|state_node| state_node.phase != NodePhase::Leaving && !is_claimed(state_node))
-        {
-            totals.add(&state_node.alike.capacity, None, 1);
+        // A node that this plan has claimed is taken out of the samples' sums again.
+        let claimed = builder.claimed.iter().filter_map(|node| cluster_state.nodes.index.get(node));
+        let claimed = claimed.map(|&node_id| (&cluster_state.nodes[node_id], -1));
+        let samples = cluster_state.nodes.samples().map(|(state_node, nodes)| (state_node, nodes as i32));
+        let (mut counts, mut totals) = (vec![(0, 0); cluster_state.node_pools().count()], Totals::default());
+        for (state_node, nodes) in samples.chain(claimed) {
+            if let Some((settled, usable)) =
+                state_node.node_pool.filter(|_| state_node.is_settled()).map(|at| &mut counts[at])
+            {
+                *settled += nodes;
+                *usable += if state_node.phase == NodePhase::Usable { nodes } else { 0 };
+            }
+            if !state_node.is_virtual() && state_node.phase != NodePhase::Leaving {
+                totals.add(&state_node.node.capacity, None, nodes);
+            }
         }
+        let staying = cluster_state.node_pools().zip(counts).map(|((_, pool), (settled, usable))| {
+            (pool.staying().min(settled as u32), pool.staying().min(usable as u32))
+        });
         let exposures = cluster_state
             .node_pools()
             .map(|(at, _)| Exposure::of(&cluster_state.pools, at).map(|own| (own.clone(), own.excess())));

@@ -71,8 +71,10 @@ pub(crate) fn plan<'a>(
 
     let mut candidates = Vec::new();
     // Only commands show why a well-used node stays, and their plans mark no node as being at rest.
-    let is_plain = |own: &StateNode<'_>| own.is_at_rest && !must_shrink && candidates::is_well_used(cluster_state, own);
-    for node_id in (0..cluster_state.nodes.len()).filter(|&node_id| !is_plain(&cluster_state.nodes[node_id])) {
+    let is_well_used = |own: &StateNode<'_>| candidates::is_well_used(cluster_state, own);
+    for node_id in (0..cluster_state.nodes.len())
+        .filter(|&at| must_shrink || !cluster_state.nodes.rests_well_used(at, is_well_used))
+    {
         match candidates::assess(cluster_state, &controller.pdbs, node_id, builder) {
             Ok(candidate) => candidates.push(candidate),
             Err(reason) => keep(builder, node_id, reason, false),
@@ -83,8 +85,10 @@ pub(crate) fn plan<'a>(
     // Pods move to the nodes that are least likely to be removed.
     let mut may_go = vec![false; cluster_state.nodes.len()];
     candidates.iter().for_each(|candidate| may_go[candidate.node_id] = true);
-    let mut others = controller.simulation.usable(cluster_state);
-    others.retain(|&node_id| !may_go[node_id] && cluster_state.nodes[node_id].operation.is_none());
+    let mut others = if candidates.is_empty() { Vec::new() } else { controller.simulation.usable(cluster_state) };
+    others.retain(|&node_id| {
+        !may_go[node_id] && cluster_state.nodes.unless_at_rest(node_id).is_none_or(|own| own.operation.is_none())
+    });
     let destinations_for = |order: &[&Candidate<'_>]| {
         let last_to_go = order
             .iter()

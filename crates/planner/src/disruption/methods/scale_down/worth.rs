@@ -68,7 +68,7 @@ impl Objection {
 
 /// Asks for further scans until every wait has ended.
 pub(crate) fn wake_while_load_settles(cluster_state: &ClusterState<'_>, builder: &mut PlanBuilder) {
-    let scaled = cluster_state.snapshot.scaled.values().filter(|_| cluster_state.settings.consolidation).max();
+    let scaled = cluster_state.snapshot.scaled.values().take_while(|_| cluster_state.settings.consolidation).max();
     if scaled.is_some_and(|scaled| builder.now < *scaled + wait(cluster_state, LONGEST_WAIT)) {
         builder.reached(builder.now + wait(cluster_state, 1.0));
     }

@@ -115,7 +115,7 @@ impl Rack {
                 self.group.machines.retain(|machine| machine.id != id)
             }
             GroupCall::Reboot { machine: id, token } => {
-                let machine = self.group.machines.iter_mut().find(|machine| machine.id == id).unwrap();
+                let machine = self.group.machines_mut().find(|machine| machine.id == id).unwrap();
                 if machine.last_reboot.replace(token.clone()) != Some(token) && self.power_off(&id) {
                     self.power_on(&id);
                 }
@@ -150,6 +150,8 @@ impl Rack {
         self.power_on(&id);
         let machine =
             Machine::new(&id, &format!("rack://{id}"), MachineState::Running, model::Time::from(SystemTime::now()));
-        self.group.machines.push(Machine { machine_spec: self.spec.as_ref().unwrap().machine_spec.clone(), ..machine });
+        self.group
+            .machines
+            .push(Machine { machine_spec: self.spec.as_ref().unwrap().machine_spec.clone(), ..machine }.into());
     }
 }

@@ -54,7 +54,7 @@ async fn gpus_failures_and_a_topology_are_read_as_cluster_api_means_them() {
     ] {
         let patch = json!([{"op": "replace", "path": "/status", "value": status}]);
         cluster.send("PATCH", &format!("{}/machines/p-1", management.root), patch).await.unwrap();
-        let fault = match read(&cluster).await.machines.remove(0).state {
+        let fault = match read(&cluster).await.machines[0].state.clone() {
             MachineState::Failed(error) => Some(error.fault),
             _ => None,
         };

@@ -112,9 +112,9 @@ pub async fn contract_for(cluster: &Cluster, group: GroupRef, settings: Settings
     let refusal = subject.insist(resize(2, STOCK + 1)).await.err();
     eventually("the lack of stock shows", async || {
         let Group { machines, failure, .. } = subject.insist(GroupCall::Read).await.unwrap();
-        let failed = machines
-            .into_iter()
-            .find_map(|machine| if let MachineState::Failed(error) = machine.state { Some(error.fault) } else { None });
+        let failed = machines.into_iter().find_map(|machine| {
+            if let MachineState::Failed(error) = &machine.state { Some(error.fault) } else { None }
+        });
         refusal.or(failed).or(failure.map(|error| error.fault)) == Some(ProviderFault::OutOfStock)
     })
     .await;

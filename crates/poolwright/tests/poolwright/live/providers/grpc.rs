@@ -148,10 +148,10 @@ async fn each_of_aws_stock_outs_shows_and_one_deletion_withdraws_it() {
     for _ in 0..2 {
         let machines = call(&providers, resize(0, 3)).await.unwrap().machines;
         let is_sold_out = |machine: &&model::Machine| matches!(&machine.state, MachineState::Failed(error) if error.fault == ProviderFault::OutOfStock);
-        assert_eq!(machines.iter().filter(is_sold_out).count(), 3);
+        assert_eq!(machines.iter().map(AsRef::as_ref).filter(is_sold_out).count(), 3);
         for machine in machines {
             let delete =
-                GroupCall::DeleteMachine { machine: machine.id, node: None, decided: SystemTime::now().into() };
+                GroupCall::DeleteMachine { machine: machine.id.clone(), node: None, decided: SystemTime::now().into() };
             let after = call(&providers, delete).await.unwrap();
             assert_eq!((after.target, after.machines.len()), (0, 0));
         }

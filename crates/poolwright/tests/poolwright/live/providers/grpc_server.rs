@@ -124,7 +124,14 @@ impl State {
             "NodeGroupTargetSize" => return Ok(number(1, (self.cached.target + self.cached_unfilled).into())),
             "NodeGroupNodes" if !self.faults.cuts_list() => {
                 let placeholders = (0..self.listed_unfilled).flat_map(placeholder);
-                return Ok(self.cached.machines.iter().flat_map(instance).chain(placeholders).collect());
+                return Ok(self
+                    .cached
+                    .machines
+                    .iter()
+                    .map(AsRef::as_ref)
+                    .flat_map(instance)
+                    .chain(placeholders)
+                    .collect());
             }
             "NodeGroupIncreaseSize" if self.manner == Manner::Impatient => {
                 return Err(Status::unknown("timeout while waiting for operation operation-1 to complete"));

@@ -219,7 +219,7 @@ impl State {
                     .read()
                     .machines
                     .into_iter()
-                    .map(|machine| (name.clone(), node(pool, machine))),
+                    .map(|machine| (name.clone(), node(pool, std::sync::Arc::unwrap_or_clone(machine)))),
             )
         };
         self.pools.iter().flat_map(of_pool).collect()

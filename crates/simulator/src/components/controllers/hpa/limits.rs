@@ -11,8 +11,6 @@ pub(crate) struct Memory {
     /// Oldest first. Of consecutive equal recommendations, only the last is kept.
     recommendations: VecDeque<(Time, u32)>,
     changes: VecDeque<(Time, i64)>,
-    /// When a sleeping HPA would last have repeated its recommendation.
-    pub repeated: Option<Time>,
 }
 
 impl Memory {
@@ -21,12 +19,11 @@ impl Memory {
         if self.recommendations.is_empty() {
             self.recommendations.push_back((now, current));
         }
-        self.repeated.take().zip(self.recommendations.back_mut()).into_iter().for_each(|(time, last)| last.0 = time);
     }
 
-    /// Whether every recommendation within the windows is the same.
-    pub fn is_unanimous(&self) -> bool {
-        self.recommendations.len() == 1
+    /// For an HPA that has slept, and would last have repeated its recommendation at this time.
+    pub fn repeat(&mut self, time: Time) {
+        self.recommendations.back_mut().into_iter().for_each(|last| last.0 = time);
     }
 
     pub fn scaled(&mut self, from: u32, to: u32, now: Time) {

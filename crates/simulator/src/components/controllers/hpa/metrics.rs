@@ -140,29 +140,8 @@ fn of_whole(
 }
 
 /// The largest proposal of any metric. While any metric cannot be read, nothing is scaled down. A metric for which the
-/// scenario gives no load is skipped.
+/// scenario gives no load is skipped. Every load is taken to be `factor` times as high as it is.
 pub(crate) fn propose<'m>(
-    store: &Store,
-    id: WorkloadId,
-    spec: &'m HorizontalAutoscaler,
-    current: u32,
-) -> Result<Option<Proposal<'m>>, String> {
-    propose_for(store, id, spec, current, 1.0)
-}
-
-/// The share by which the loads may rise or fall while the proposal stays at `current`. Once all replicas are measured,
-/// the proposal never falls as a load rises, so it is enough to try both ends.
-pub(crate) fn leeway(store: &Store, id: WorkloadId, spec: &HorizontalAutoscaler, current: u32) -> Option<f64> {
-    let cohorts = &store.workloads[id].counts.as_ref()?.cohorts;
-    let is_settled = cohorts.iter().all(|own| own.pending + own.missing + own.idle == 0)
-        && cohorts.iter().map(|own| own.measured).sum::<u32>() == current;
-    let stays =
-        |factor| matches!(propose_for(store, id, spec, current, factor), Ok(Some(own)) if own.replicas == current);
-    [0.04, 0.01].into_iter().find(|share| is_settled && stays(1.0 + share) && stays(1.0 - share))
-}
-
-/// The proposal if every load were `factor` times as high.
-fn propose_for<'m>(
     store: &Store,
     id: WorkloadId,
     spec: &'m HorizontalAutoscaler,

@@ -83,8 +83,7 @@ impl<'a> SwapSearch<'_, '_, 'a> {
         match self.cluster_state.mode {
             PlanMode::Preview => usize::MAX,
             PlanMode::Live => {
-                self.cluster_state.settings.disruption_budget.of(self.cluster_state.real_nodes().count() as u32).max(1)
-                    as usize
+                self.cluster_state.settings.disruption_budget.of(self.cluster_state.real_nodes()).max(1) as usize
             }
         }
     }

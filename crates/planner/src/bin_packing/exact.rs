@@ -1,6 +1,6 @@
 //! The cheapest packing of a few items, by trying every way to fill a bin. One wrong node weighs most in a small order.
 
-use crate::packing::solver::{Bin, BinType, DIMENSIONS, Item};
+use crate::bin_packing::solver::{Bin, BinType, DIMENSIONS, Item};
 
 /// The most pairs of a set of items and a subset of it. Sixteen pods of four kinds have about 50,000.
 const MOST_PAIRS: usize = 60_000;

@@ -1,4 +1,4 @@
-//! Bin packing with priced bins of several sizes. The solver knows nothing about Kubernetes.
+//! Searches for a cheap packing.
 //!
 //! Nodes are filled one by one, each starting with the hardest item left. Then a few wasteful nodes at a time are
 //! emptied and packed again, and the result is kept unless it costs more. The search has a fixed seed and is limited by
@@ -17,6 +17,7 @@ const REPACKINGS_PER_NODE: usize = 40;
 /// Repacking stops after examining this many items.
 const WORK: usize = 6_000_000;
 
+#[derive(Clone, PartialEq)]
 pub(crate) struct BinType {
     pub room: Size,
     /// Must be above zero.
@@ -29,6 +30,7 @@ pub(crate) struct BinType {
 }
 
 /// A number of identical items. Callers list the hardest to place first.
+#[derive(Clone, PartialEq)]
 pub(crate) struct Item {
     pub size: Size,
     pub count: u32,
@@ -60,6 +62,11 @@ struct Solver<'p> {
     families: Vec<Vec<usize>>,
     /// By item.
     worths: Vec<f64>,
+    /// By item: the first item of the same size.
+    twins: Vec<usize>,
+    /// By such an item: the step of filling at which its gain was last worked out, and that gain if the item fitted.
+    gains: Vec<(usize, Option<f64>)>,
+    step: usize,
     left: Vec<u32>,
     /// By item: how much the current attempt favours the item.
     leanings: Vec<f64>,
@@ -83,7 +90,11 @@ pub(crate) fn pack(bin_types: &[BinType], items: &[Item], balances: bool) -> Vec
             None => families.push(vec![at]),
         }
     }
+    let mut first_of_size = rustc_hash::FxHashMap::default();
     let mut search = Solver {
+        twins: items.iter().enumerate().map(|(at, item)| *first_of_size.entry(item.size).or_insert(at)).collect(),
+        gains: vec![(0, None); items.len()],
+        step: 0,
         bin_types,
         items,
         families,
@@ -98,13 +109,17 @@ pub(crate) fn pack(bin_types: &[BinType], items: &[Item], balances: bool) -> Vec
     let (mut bins, _) = search.build((0..items.len()).collect(), 0.0);
     search.work = 0;
     let fewest = search.fewest_bins(&bins);
+    let may_improve = |bins: &[Bin]| {
+        fewest.is_none_or(|fewest| bins.iter().filter(|bin| !bin_types[bin.bin_type].is_paid).count() > fewest)
+    };
     for _ in 0..REPACKINGS_PER_NODE * bins.len() {
-        if search.work < WORK && bins.len() > fewest {
-            search.repack(&mut bins);
+        if search.work >= WORK || !may_improve(&bins) {
+            break;
         }
+        search.repack(&mut bins);
     }
     let cost = |bins: &[Bin]| bins.iter().map(|bin| bin_types[bin.bin_type].price).fold(0, i64::saturating_add);
-    let exact = (!balances && bins.len() > fewest).then(|| super::exact::pack(bin_types, items)).flatten();
+    let exact = (!balances && may_improve(&bins)).then(|| super::exact::pack(bin_types, items)).flatten();
     exact.filter(|exact| cost(exact) < cost(&bins)).unwrap_or(bins)
 }
 
@@ -141,21 +156,32 @@ fn copies_within(size: &Size, free: &Size) -> u32 {
     each.fold(u32::MAX.into(), i64::min).max(0) as u32
 }
 
+/// By how much an item lowers the sum of the squares of a node's free shares. `None` if it does not fit.
+fn gain(size: &Size, free: &Size, scale: &[f64; DIMENSIONS]) -> Option<f64> {
+    let each = || size.iter().zip(free);
+    let gains = each().zip(scale).map(|((size, free), scale)| *size as f64 * (2 * free - size) as f64 * scale);
+    each().all(|(size, free)| size <= free).then(|| gains.sum())
+}
+
 impl Solver<'_> {
     fn price(&self, bin: &Bin) -> f64 {
         self.bin_types[bin.bin_type].price as f64
     }
 
-    /// If all bin types are equal: a lower bound on the nodes, and so on the cost, that these items need. Otherwise 0.
-    fn fewest_bins(&self, bins: &[Bin]) -> usize {
-        let [family] = &self.families[..] else { return 0 };
+    /// If all bins that can be bought are equal: a lower bound on how many, and so on the cost.
+    fn fewest_bins(&self, bins: &[Bin]) -> Option<usize> {
+        let mut unpaid = self.families.iter().map(|family| &self.bin_types[family[0]]).filter(|own| !own.is_paid);
+        let room = unpaid.next().filter(|_| unpaid.next().is_none())?.room;
         let mut counts = vec![0; self.items.len()];
         bins.iter().flat_map(|bin| &bin.items).for_each(|&(item, count)| counts[item] += count);
         let packed = || self.items.iter().zip(&counts).filter(|(_, count)| **count > 0);
         let smallest: Size = std::array::from_fn(|at| packed().map(|(item, _)| item.size[at]).min().unwrap_or(0));
-        let by_size =
-            counts.iter().sum::<u32>().div_ceil(copies_within(&smallest, &self.bin_types[family[0]].room).max(1));
-        packed().map(|(item, count)| count.div_ceil(item.most_per_node)).fold(by_size, u32::max) as usize
+        let paid = || self.bin_types.iter().filter(|own| own.is_paid);
+        let in_paid = paid().map(|own| copies_within(&smallest, &own.room).saturating_mul(own.most));
+        let left = in_paid.fold(counts.iter().sum::<u32>(), u32::saturating_sub);
+        let by_size = left.div_ceil(copies_within(&smallest, &room).max(1));
+        let apart = packed().map(|(item, count)| count.div_ceil(item.most_per_node)).max().unwrap_or(0);
+        Some(by_size.max(paid().map(|own| own.most).fold(apart, u32::saturating_sub)) as usize)
     }
 
     /// Packs the remaining items of `active`, and returns whether all of them were packed.
@@ -227,17 +253,24 @@ impl Solver<'_> {
                 None => bin.items.push((at, count)),
             }
             self.work += open.len();
-            open.retain(|&(other, may)| {
-                let fits = items[other].size.iter().zip(free).all(|(size, free)| *size <= free);
-                may > 0 && fits && !items[at].conflicts.contains(&other)
-            });
-            let gain = |item: usize| {
-                let each = items[item].size.iter().zip(free).zip(scale);
-                self.leanings[item]
-                    * each.map(|((size, free), scale)| *size as f64 * (2 * free - size) as f64 * scale).sum::<f64>()
-            };
-            let gains = open.iter().enumerate().map(|(position, (item, _))| (position, gain(*item)));
-            next = gains.reduce(|best, own| if own.1 > best.1 { own } else { best }).map(|(position, _)| position);
+            self.step += 1;
+            let (mut kept, mut best) = (0, None::<(usize, f64)>);
+            for position in 0..open.len() {
+                let (other, may) = open[position];
+                let known = &mut self.gains[self.twins[other]];
+                if known.0 != self.step {
+                    *known = (self.step, gain(&items[other].size, &free, &scale));
+                }
+                let Some(gain) = known.1.filter(|_| may > 0 && !items[at].conflicts.contains(&other)) else { continue };
+                let gain = self.leanings[other] * gain;
+                if best.is_none_or(|(_, most)| gain > most) {
+                    best = Some((kept, gain));
+                }
+                open[kept] = (other, may);
+                kept += 1;
+            }
+            open.truncate(kept);
+            next = best.map(|(position, _)| position);
         }
         bin
     }
