@@ -261,3 +261,46 @@ fn adopting_many_nodes_leaves_room_for_an_order() {
         |output: &&Output| matches!(output, Output::Api(request, Step::PatchNode(_)) if rig.engine.can_wait(*request));
     assert_eq!((rig.open.iter().filter(can_wait).count(), rig.engine.can_wait(order)), (32, false));
 }
+
+/// Stores the open patches of nodes, and returns whether a plan follows at once.
+fn plans_after_patches(rig: &mut Rig) -> bool {
+    let patches = Vec::from_iter(std::mem::take(&mut rig.open).into_iter().filter_map(|output| match output {
+        Output::Api(request, Step::PatchNode(patch)) => Some((request, patch)),
+        _ => None,
+    }));
+    assert!(!patches.is_empty());
+    for (request, patch) in patches {
+        let mut node = rig.engine.snapshot().nodes[&patch.node].clone();
+        patch.apply(&mut node);
+        node.meta.version += 1;
+        rig.send([Input::Reply(request, Reply::Stored(id(Kind::Node, &patch.node), Object::Node(node.into())))]);
+    }
+    rig.engine.take_gauges();
+    rig.run(1).engine.take_gauges().is_some()
+}
+
+#[test]
+fn a_write_to_an_unready_node_is_followed_by_a_plan_unless_it_only_records_the_arrival() {
+    let unready = |created: Time| {
+        let mut input = changed(Kind::Node, "n", 1, json!({"spec": {"providerID": "virtual://n"}}));
+        if let Input::Changed(_, Some(Object::Node(node))) = &mut input {
+            node.meta.created = created;
+        }
+        input
+    };
+    let of_age = |minutes: u64| {
+        let mut rig = Rig::new(false);
+        rig.group.machines.push(model::Machine::new("n", "virtual://n", model::MachineState::Running, Time(0)).into());
+        rig.group.target = 1;
+        let spec = json!({"provider": "virtual", "nodeType": "PRO2-XS", "autohealing": true});
+        let node = unready(rig.now - Duration::from_mins(minutes));
+        plans_after_patches(rig.send([changed(Kind::NodePool, "p", 9, json!({"spec": spec})), node]).run(20))
+    };
+    // The old node's repair waits for the timer that the write starts.
+    assert_eq!([of_age(0), of_age(60)], [false, true]);
+
+    let drain = planner::manual_drain::Drain::new(vec!["n".into()], Default::default());
+    let mut rig = Rig { engine: Engine::for_drain(drain), ..Rig::unsynced(false) };
+    let lists = rig.engine.kinds().iter().flat_map(|&kind| [Input::ListStarted(kind), Input::ListFinished(kind)]);
+    assert!(plans_after_patches(rig.send(lists).send([unready(Time(0))]).run(1)));
+}

@@ -56,6 +56,9 @@ pub struct Device {
     pub consumes_counters: Vec<Consumption>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_multiple_allocations: bool,
+    /// A field of a real device that changes what a claim on it takes.
+    #[serde(skip)]
+    pub unmodelled: Option<&'static str>,
     /// Only a real device has taints, and only those that keep claims off are kept.
     #[serde(skip)]
     pub taints: Vec<crate::Taint>,
@@ -69,6 +72,25 @@ impl Device {
     pub fn attribute(&self, driver: &str, name: &str) -> Option<&Attribute> {
         let own = name.split_once('/').filter(|(domain, _)| *domain == driver).map(|(_, rest)| rest);
         self.attributes.iter().find(|(key, _)| *key == name || Some(key.as_str()) == own).map(|(_, value)| value)
+    }
+}
+
+/// A field that is `None` matches every device.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeviceTaintRule {
+    pub driver: Option<Symbol>,
+    pub pool: Option<Symbol>,
+    pub device: Option<Symbol>,
+    /// `None` if the rule keeps no claim off any device.
+    pub taint: Option<crate::Taint>,
+}
+
+impl DeviceTaintRule {
+    pub fn taint_on(&self, pool: &DevicePool, device: &Device) -> Option<&crate::Taint> {
+        let fields = [(&self.driver, &pool.set.driver), (&self.pool, &pool.name), (&self.device, &device.name)];
+        self.taint
+            .as_ref()
+            .filter(|_| fields.iter().all(|(wanted, own)| wanted.as_ref().is_none_or(|wanted| wanted == *own)))
     }
 }
 
@@ -112,13 +134,13 @@ pub struct DeviceSet {
 }
 
 impl DeviceSet {
+    /// The most devices of one node that a pool declares or remembers.
+    pub const MOST_PER_NODE: usize = 256;
+
     /// Only the driver's name says so.
     pub fn has_gpus(&self) -> bool {
         self.driver.contains("gpu")
     }
-
-    /// The most devices of one node that a pool declares or remembers.
-    pub const MOST_PER_NODE: usize = 256;
 
     pub fn is_on_type(&self, node_type: Option<&Symbol>) -> bool {
         let is_it = |own: &Symbol| node_type.is_some_and(|wanted| crate::catalogue::same_type(own, wanted));

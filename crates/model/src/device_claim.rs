@@ -8,6 +8,7 @@ pub struct DeviceClass {
     pub selectors: Vec<Symbol>,
     /// The extended resource that the class serves.
     pub resource: Option<Symbol>,
+    pub created: crate::Time,
 }
 
 /// A request's `exactly`, or one entry of its `firstAvailable`.

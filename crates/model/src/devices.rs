@@ -18,6 +18,7 @@ type PoolId = (Symbol, Symbol);
 #[derive(Clone, Debug, Default)]
 pub struct Devices {
     pub classes: BTreeMap<Symbol, DeviceClass>,
+    pub taint_rules: BTreeMap<Symbol, crate::DeviceTaintRule>,
     pub templates: BTreeMap<Key, Interned<ClaimSpec>>,
     pub claims: BTreeMap<Key, ResourceClaim>,
     slices: BTreeMap<Symbol, ResourceSlice>,
@@ -98,13 +99,18 @@ impl Devices {
         Some((node, DevicePool { name: id.1.clone(), set, is_complete }))
     }
 
-    /// The class that serves an extended resource on the nodes that have no device plugin for it.
+    /// The class that serves an extended resource on the nodes that have no device plugin for it: the newest that
+    /// names it, and of those the first by name.
     pub fn class_serving(&self, resource: &Symbol) -> Option<&Symbol> {
         let implied = resource.strip_prefix("deviceclass.resource.kubernetes.io/");
         let serves = |(name, class): &(&Symbol, &DeviceClass)| {
             class.resource.as_ref() == Some(resource) || implied == Some(name.as_str())
         };
-        self.classes.iter().find(serves).map(|(name, _)| name)
+        self.classes
+            .iter()
+            .filter(serves)
+            .min_by_key(|(_, class)| std::cmp::Reverse(class.created))
+            .map(|(name, _)| name)
     }
 
     pub fn are_asked_by(&self, shape: &PodShape) -> bool {

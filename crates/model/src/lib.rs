@@ -60,7 +60,10 @@ pub use capacity_type::CapacityType;
 pub use code::{Code, Reason};
 pub use conflict::{ClusterAutoscalerStatus, ConflictingController};
 pub use control_plane::{AuditLog, Lister, Measurements, MetricLabels, ObjectCounts, Scrape};
-pub use device::{Attribute, Consumption, Counter, CounterSet, Device, DevicePool, DeviceSet, ResourceSlice, Verdicts};
+pub use device::{
+    Attribute, Consumption, Counter, CounterSet, Device, DevicePool, DeviceSet, DeviceTaintRule, ResourceSlice,
+    Verdicts,
+};
 pub use device_claim::{
     Allocation, Alternative, ClaimSource, ClaimSpec, DeviceClass, DeviceConstraint, DeviceId, ResourceClaim,
 };

@@ -70,6 +70,7 @@ kinds! {
     RuntimeClass "node.k8s.io/v1" "runtimeclasses" false,
     PriorityClass "scheduling.k8s.io/v1" "priorityclasses" false,
     DeviceClass "resource.k8s.io/v1" "deviceclasses" false,
+    DeviceTaintRule "resource.k8s.io/v1" "devicetaintrules" false,
     ResourceSlice "resource.k8s.io/v1" "resourceslices" false,
     ResourceClaimTemplate "resource.k8s.io/v1" "resourceclaimtemplates" true,
     ResourceClaim "resource.k8s.io/v1" "resourceclaims" true,
@@ -117,13 +118,14 @@ impl Kind {
         self.name().split('.').next().unwrap_or_default()
     }
 
-    /// The version to try where the server does not have `api_version`.
-    pub fn older_api_version(self) -> Option<&'static str> {
+    /// The versions to try where the server does not have `api_version`.
+    pub fn older_api_versions(self) -> &'static [&'static str] {
         match self {
-            Kind::PodGroup => Some("scheduling.k8s.io/v1alpha2"),
-            Kind::ProvisioningRequest => Some("autoscaling.x-k8s.io/v1beta1"),
-            _ if self.is_of_devices() => Some("resource.k8s.io/v1beta1"),
-            _ => None,
+            Kind::PodGroup => &["scheduling.k8s.io/v1alpha2"],
+            Kind::ProvisioningRequest => &["autoscaling.x-k8s.io/v1beta1"],
+            Kind::DeviceTaintRule => &["resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"],
+            _ if self.is_of_devices() => &["resource.k8s.io/v1beta1"],
+            _ => &[],
         }
     }
 

@@ -26,6 +26,7 @@ pub enum Object {
     VolumeLimits(Vec<(Symbol, u32)>),
     Driver(crate::CsiDriver),
     DeviceClass(crate::DeviceClass),
+    DeviceTaintRule(crate::DeviceTaintRule),
     ResourceSlice(crate::ResourceSlice),
     ResourceClaimTemplate(crate::Interned<crate::ClaimSpec>),
     ResourceClaim(crate::ResourceClaim),

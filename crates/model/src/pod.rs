@@ -98,6 +98,8 @@ pub struct Spread {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Unmodelled {
     ResourceClaims,
+    /// Its PodGroup restricts where its pods go.
+    PodGroup,
     Scheduler(Symbol),
     /// Only nodes that declare this feature can take the pod.
     NodeFeature(&'static str),
@@ -107,6 +109,7 @@ impl fmt::Display for Unmodelled {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Unmodelled::ResourceClaims => f.write_str("it uses DRA resource claims, and no DeviceClass is known"),
+            Unmodelled::PodGroup => f.write_str("its PodGroup restricts where it goes, which is not modelled"),
             Unmodelled::NodeFeature(name) => write!(f, "it needs a node that declares {name}, which is not modelled"),
             Unmodelled::Scheduler(name) => write!(f, "it is placed by the scheduler {name}, which is not modelled"),
         }
@@ -280,6 +283,15 @@ impl Release {
 }
 
 impl Pod {
+    /// Whether a ResourceClaim has yet to be made from one of the pod's templates.
+    pub fn lacks_a_claim(&self) -> bool {
+        let mut sources = self.shape.device_claims.iter().enumerate();
+        sources.any(|(at, source)| {
+            matches!(source, crate::ClaimSource::Template(_))
+                && self.made_claims.get(at).is_none_or(|own| own.is_empty())
+        })
+    }
+
     /// An extended resource may be served from a node's devices.
     pub fn may_hold_volumes_or_devices(&self) -> bool {
         let PodShape { disks, device_claims, requests, .. } = &*self.shape;

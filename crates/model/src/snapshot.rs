@@ -88,7 +88,9 @@ impl Snapshot {
     /// What the scheduling model cannot see about such a pod.
     pub fn unmodelled<'s>(&self, shape: &'s crate::PodShape) -> Option<&'s crate::Unmodelled> {
         let is_blind = !shape.device_claims.is_empty() && self.devices.classes.is_empty();
-        if is_blind { Some(&crate::Unmodelled::ResourceClaims) } else { shape.unmodelled.as_ref() }
+        let group = shape.gang.as_ref().and_then(|gang| self.pod_groups.get(&gang.object()?));
+        let of_group = group.and_then(|group| group.unmodelled).map(|_| &crate::Unmodelled::PodGroup);
+        if is_blind { Some(&crate::Unmodelled::ResourceClaims) } else { shape.unmodelled.as_ref().or(of_group) }
     }
 
     /// The Autoscaler's settings, if there is a valid Autoscaler.
@@ -146,6 +148,7 @@ impl Snapshot {
             Object::VolumeLimits(limits) => put(&mut storage.limits, name, limits),
             Object::Driver(driver) => put(&mut storage.drivers, name, driver),
             Object::DeviceClass(class) => put(&mut self.devices.classes, name, class),
+            Object::DeviceTaintRule(rule) => put(&mut self.devices.taint_rules, name, rule),
             Object::ResourceSlice(slice) => self.devices.set_slice(&name, Some(slice)),
             Object::ResourceClaimTemplate(spec) => put(&mut self.devices.templates, key, spec),
             Object::ResourceClaim(claim) => put(&mut self.devices.claims, key, claim),
@@ -187,6 +190,7 @@ impl Snapshot {
             Kind::CSIStorageCapacity => storage.capacities.remove(key).is_some(),
             Kind::VolumeAttachment => storage.attachments.remove(name).is_some(),
             Kind::DeviceClass => self.devices.classes.remove(name).is_some(),
+            Kind::DeviceTaintRule => self.devices.taint_rules.remove(name).is_some(),
             Kind::ResourceSlice => self.devices.set_slice(name, None),
             Kind::ResourceClaimTemplate => self.devices.templates.remove(key).is_some(),
             Kind::ResourceClaim => self.devices.claims.remove(key).is_some(),
@@ -231,6 +235,7 @@ impl Snapshot {
             Kind::CSIStorageCapacity => keys(&storage.capacities),
             Kind::VolumeAttachment => names(&storage.attachments),
             Kind::DeviceClass => names(&self.devices.classes),
+            Kind::DeviceTaintRule => names(&self.devices.taint_rules),
             Kind::ResourceSlice => names(self.devices.slices()),
             Kind::ResourceClaimTemplate => keys(&self.devices.templates),
             Kind::ResourceClaim => keys(&self.devices.claims),
@@ -250,6 +255,7 @@ impl Snapshot {
         let (key, devices) = (&id.key, &self.devices);
         Some(match id.kind {
             Kind::DeviceClass => Object::DeviceClass(devices.classes.get(&key.name)?.clone()),
+            Kind::DeviceTaintRule => Object::DeviceTaintRule(devices.taint_rules.get(&key.name)?.clone()),
             Kind::ResourceSlice => Object::ResourceSlice(devices.slices().get(&key.name)?.clone()),
             Kind::ResourceClaimTemplate => Object::ResourceClaimTemplate(devices.templates.get(key)?.clone()),
             Kind::ResourceClaim => Object::ResourceClaim(devices.claims.get(key)?.clone()),

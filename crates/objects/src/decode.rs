@@ -82,6 +82,7 @@ fn decode_rest(id: &ObjectRef, metadata: Metadata, json: &str) -> Result<Decoded
             })
         }
         Kind::DeviceClass => Object::DeviceClass(parse::<devices::DeviceClass>(json)?.into_model()),
+        Kind::DeviceTaintRule => Object::DeviceTaintRule(parse::<devices::DeviceTaintRule>(json)?.into_model()),
         Kind::ResourceSlice => Object::ResourceSlice(parse::<devices::ResourceSlice>(json)?.into_model()?),
         Kind::ResourceClaim => Object::ResourceClaim(parse::<devices::ResourceClaim>(json)?.into_model()?),
         Kind::ResourceClaimTemplate => {

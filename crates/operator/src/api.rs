@@ -117,7 +117,7 @@ impl Api {
         if !kind.is_optional() || !kind.api_version().contains('/') {
             return true;
         }
-        for api_version in [kind.api_version()].into_iter().chain(kind.older_api_version()) {
+        for api_version in [kind.api_version()].into_iter().chain(kind.older_api_versions().iter().copied()) {
             match in_time(self.client.list_api_group_resources(api_version), false).await {
                 Ok(group) if group.resources.iter().any(|own| own.name == kind.plural()) => {
                     self.versions().insert(kind, api_version);

@@ -28,6 +28,7 @@ pub enum FilterFailure {
     NoSuchDevice(Symbol),
     DevicesTaken,
     DevicesElsewhere(Symbol),
+    DeviceClaimFull(Symbol),
     Spread(Symbol),
     Affinity(Symbol),
     AntiAffinity(Symbol),
@@ -43,7 +44,7 @@ impl FilterFailure {
             FilterFailure::DeviceClassMissing(_) => Code::DeviceClassMissing,
             FilterFailure::DevicesNotModelled(_) => Code::NotModelled,
             FilterFailure::NoSuchDevice(_) => Code::NoSuchDevice,
-            FilterFailure::DevicesTaken => Code::DevicesTaken,
+            FilterFailure::DevicesTaken | FilterFailure::DeviceClaimFull(_) => Code::DevicesTaken,
             FilterFailure::DevicesElsewhere(_) => Code::DevicesElsewhere,
             FilterFailure::DriverMissing(_) => Code::DriverMissing,
             FilterFailure::Cordoned => Code::Cordoned,
@@ -70,7 +71,10 @@ impl FilterFailure {
             | FilterFailure::DeviceClaimMissing(_)
             | FilterFailure::DeviceClassMissing(_)
             | FilterFailure::NodeSelector(_) => 0,
-            FilterFailure::NoSuchDevice(_) | FilterFailure::DevicesElsewhere(_) | FilterFailure::DriverMissing(_) => 2,
+            FilterFailure::NoSuchDevice(_)
+            | FilterFailure::DevicesElsewhere(_)
+            | FilterFailure::DeviceClaimFull(_)
+            | FilterFailure::DriverMissing(_) => 2,
             FilterFailure::DevicesTaken | FilterFailure::DevicesNotModelled(_) => 4,
             FilterFailure::Cordoned | FilterFailure::Taint(_) => 1,
             FilterFailure::HostPort(_) | FilterFailure::VolumeElsewhere(_) | FilterFailure::VolumeUnavailable(_) => 2,
@@ -103,6 +107,9 @@ impl fmt::Display for FilterFailure {
             }
             FilterFailure::DevicesElsewhere(claim) => {
                 write!(f, "the devices of the ResourceClaim {claim} are on another node")
+            }
+            FilterFailure::DeviceClaimFull(claim) => {
+                write!(f, "the ResourceClaim {claim} has as many pods as it can take")
             }
             FilterFailure::DriverMissing(driver) => write!(f, "the CSI driver {driver} is not on the node"),
             FilterFailure::Cordoned => f.write_str("the node is cordoned"),

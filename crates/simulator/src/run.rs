@@ -67,6 +67,7 @@ fn add_device_fixtures(devices: &mut model::Devices, snapshot: &Snapshot) {
         .claims
         .extend(shared.map(|(key, claim)| (key.clone(), model::ResourceClaim { allocation: None, ..claim.clone() })));
     devices.classes.extend(given.classes.clone());
+    devices.taint_rules.extend(given.taint_rules.clone());
     devices.templates.extend(given.templates.clone());
     for (name, slice) in given.slices().iter().filter(|(_, slice)| slice.node.is_none()) {
         devices.set_slice(name, Some(slice.clone()));

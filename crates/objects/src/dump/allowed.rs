@@ -86,13 +86,14 @@ const SECURITY: Keep = Fields(&[
     ("capabilities", Fields(&[("drop", Plain)])),
     ("seccompProfile", Fields(&[("type localhostProfile", Plain)])),
 ]);
-const COUNTERS: Keep = Fields(&[("name counterSet", Plain), ("counters", Whole)]);
+const COUNTERS: Keep = Fields(&[("name counterSet compatibilityGroups", Plain), ("counters", Whole)]);
+const DEVICE_TAINT: Keep = Fields(&[("key value effect", Plain)]);
 const DEVICE: Keep = Fields(&[
     ("name nodeName allNodes allowMultipleAllocations", Plain),
-    ("attributes capacity basic", Whole),
+    ("attributes capacity basic nodeAllocatableResources", Whole),
     ("consumesCounters", COUNTERS),
     ("nodeSelector", NODE_SELECTOR),
-    ("taints", Fields(&[("key value effect", Plain)])),
+    ("taints", DEVICE_TAINT),
 ]);
 /// A claim's `config` goes to the driver, and may hold anything.
 const DEVICE_CLAIM: Keep = Fields(&[("devices", Fields(&[("requests constraints", Whole)]))]);
@@ -100,6 +101,7 @@ const MADE_CLAIM: Keep = Fields(&[("name resourceClaimName", Plain)]);
 const CONTAINER: Keep = Fields(&[
     ("restartPolicyRules", Fields(&[("action", Plain), ("exitCodes", Whole)])),
     ("name image restartPolicy", Plain),
+    ("volumeMounts", Fields(&[("bindMountOptions", Plain)])),
     ("resources", RESOURCES),
     ("ports", Fields(&[("containerPort hostPort hostIP protocol", Plain)])),
     ("securityContext", SECURITY),
@@ -342,6 +344,10 @@ pub(super) fn fields_of(kind: Kind) -> &'static [(&'static str, Keep)] {
             &[("spec", Fields(&[("storageCapacity attachRequired preventPodSchedulingIfMissing", Plain)]))]
         }
         Kind::DeviceClass => &[("spec", Fields(&[("selectors", Whole), ("extendedResourceName", Plain)]))],
+        Kind::DeviceTaintRule => &[(
+            "spec",
+            Fields(&[("deviceSelector", Fields(&[("driver pool device", Plain)])), ("taint", DEVICE_TAINT)]),
+        )],
         Kind::ResourceSlice => &[(
             "spec",
             Fields(&[
@@ -371,7 +377,10 @@ pub(super) fn fields_of(kind: Kind) -> &'static [(&'static str, Keep)] {
         ],
         Kind::PodGroup | Kind::CoschedulingGroup => &[(
             "spec",
-            Fields(&[("minMember", Plain), ("schedulingPolicy schedulingConstraints resourceClaims", Whole)]),
+            Fields(&[
+                ("minMember parentCompositePodGroupName", Plain),
+                ("schedulingPolicy schedulingConstraints resourceClaims", Whole),
+            ]),
         )],
         Kind::ProvisioningRequest => &[
             ("spec", Fields(&[("provisioningClassName", Plain), ("podSets", Whole)])),

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use model::{
-    Allocation, Alternative, Attribute, ClaimSpec, Consumption, Counter, CounterSet, DeviceConstraint, DeviceId,
-    DeviceSet, Effect, Interned, Symbol, Taint,
+    Allocation, Alternative, Attribute, ClaimSpec, Counter, CounterSet, DeviceConstraint, DeviceId, DeviceSet, Effect,
+    Interned, Symbol, Taint,
 };
 
 use super::{
@@ -17,6 +17,7 @@ use crate::problem::{Problem, ensure};
 
 wire! {
     struct DeviceClass {
+        metadata: Metadata,
         spec: ClassSpec,
     }
     struct ClassSpec {
@@ -52,10 +53,16 @@ wire! {
         attributes: BTreeMap<Symbol, Value>,
         capacity: BTreeMap<Symbol, Counter>,
         consumes_counters: Vec<Consumption>,
+        node_allocatable_resources: Option<Present>,
         allow_multiple_allocations: bool,
         taints: Vec<DeviceTaint>,
         node_name: Symbol,
         node_selector: Option<NodeSelector>,
+    }
+    struct Consumption {
+        counter_set: Symbol,
+        counters: BTreeMap<Symbol, Counter>,
+        compatibility_groups: Vec<Symbol>,
     }
     struct Value {
         int: Option<i64>,
@@ -67,6 +74,18 @@ wire! {
         key: Symbol,
         value: Symbol,
         effect: String,
+    }
+    struct DeviceTaintRule {
+        spec: RuleSpec,
+    }
+    struct RuleSpec {
+        device_selector: Option<RuleSelector>,
+        taint: DeviceTaint,
+    }
+    struct RuleSelector {
+        driver: Option<Symbol>,
+        pool: Option<Symbol>,
+        device: Option<Symbol>,
     }
     struct ResourceClaim {
         metadata: Metadata,
@@ -97,6 +116,7 @@ wire! {
         admin_access: bool,
         tolerations: Vec<Toleration>,
         capacity: Option<Present>,
+        derived_attributes: Vec<Present>,
     }
     struct Constraint {
         requests: Vec<Symbol>,
@@ -130,7 +150,23 @@ impl DeviceClass {
         model::DeviceClass {
             selectors: expressions(&self.spec.selectors),
             resource: non_empty(&self.spec.extended_resource_name),
+            created: self.metadata.creation_timestamp.unwrap_or_default(),
         }
+    }
+}
+
+impl DeviceTaint {
+    /// `None` for an effect that keeps no claim off.
+    fn to_model(&self) -> Option<Taint> {
+        Some(Taint::new(&self.key, &self.value, Effect::parse(&self.effect)?))
+    }
+}
+
+impl DeviceTaintRule {
+    pub fn into_model(self) -> model::DeviceTaintRule {
+        let taint = self.spec.taint.to_model().filter(|_| self.spec.device_selector.is_some());
+        let RuleSelector { driver, pool, device } = self.spec.device_selector.unwrap_or_default();
+        model::DeviceTaintRule { driver, pool, device, taint }
     }
 }
 
@@ -138,18 +174,18 @@ impl Device {
     fn into_model(mut self, of_slice: Option<&NodeSelector>) -> model::Device {
         let (name, own) = (self.name.clone(), self.basic.take().map_or(self, |basic| *basic));
         let attribute = |(key, Value { int, bool, string, version })| (key, Attribute { int, bool, string, version });
-        let repelling = own
-            .taints
-            .iter()
-            .filter_map(|taint| Some(Taint::new(&taint.key, &taint.value, Effect::parse(&taint.effect)?)));
+        let has_groups = own.consumes_counters.iter().any(|own| !own.compatibility_groups.is_empty());
+        let consumption = |Consumption { counter_set, counters, .. }| model::Consumption { counter_set, counters };
         let by_name = non_empty(&own.node_name).map(|node| model::NodeSelector::of_name(&node));
         model::Device {
             name,
             attributes: own.attributes.into_iter().map(attribute).collect(),
             capacity: own.capacity,
-            consumes_counters: own.consumes_counters,
+            consumes_counters: own.consumes_counters.into_iter().map(consumption).collect(),
+            unmodelled: (own.node_allocatable_resources.map(|_| "nodeAllocatableResources"))
+                .or(has_groups.then_some("compatibilityGroups")),
             allow_multiple_allocations: own.allow_multiple_allocations,
-            taints: repelling.collect(),
+            taints: own.taints.iter().filter_map(DeviceTaint::to_model).collect(),
             reach: by_name.or(own.node_selector.as_ref().or(of_slice).map(NodeSelector::to_model)),
         }
     }
@@ -180,6 +216,7 @@ impl Request {
         )?;
         match self.allocation_mode.as_str() {
             _ if self.capacity.is_some() => spec.unmodelled = Some("a request for part of a device's capacity"),
+            _ if !self.derived_attributes.is_empty() => spec.unmodelled = Some("derivedAttributes"),
             "" | "ExactCount" | "All" => {}
             _ => spec.unmodelled = Some("its allocationMode"),
         }

@@ -14,6 +14,7 @@ wire! {
         scheduling_policy: Policy,
         scheduling_constraints: Option<Present>,
         resource_claims: Vec<Present>,
+        parent_composite_pod_group_name: Option<Symbol>,
     }
     struct Policy {
         gang: GangPolicy,
@@ -63,11 +64,15 @@ wire! {
 
 impl PodGroup {
     pub fn into_model(self) -> model::PodGroup {
-        let GroupSpec { min_member, scheduling_policy, scheduling_constraints, resource_claims } = self.spec;
-        let unmodelled = scheduling_constraints.map(|_| "schedulingConstraints");
+        let spec = self.spec;
+        let fields = [
+            (spec.scheduling_constraints.is_some(), "schedulingConstraints"),
+            (!spec.resource_claims.is_empty(), "resourceClaims"),
+            (spec.parent_composite_pod_group_name.is_some(), "parentCompositePodGroupName"),
+        ];
         model::PodGroup {
-            least: min_member.max(scheduling_policy.gang.min_count),
-            unmodelled: unmodelled.or((!resource_claims.is_empty()).then_some("resourceClaims")),
+            least: spec.min_member.max(spec.scheduling_policy.gang.min_count),
+            unmodelled: fields.into_iter().find_map(|(is_set, field)| is_set.then_some(field)),
         }
     }
 }
@@ -104,11 +109,15 @@ impl Pod {
         let label = |key: &str| metadata.labels.get(key).cloned();
         let of_workload =
             |own: &WorkloadReference| format!("{}/{}{}", own.name, own.pod_group, own.pod_group_replica_key).into();
+        // Volcano makes a group with such a name for every other workload, and binds its pods one by one.
+        let of_volcano =
+            metadata.annotation("scheduling.k8s.io/group-name").filter(|own| !own.starts_with("podgroup-"));
         let named = [
             (Some(Kind::ProvisioningRequest), request.map(Symbol::from)),
             (Some(Kind::PodGroup), non_empty(&spec.scheduling_group.pod_group_name)),
             (Some(Kind::CoschedulingGroup), label("scheduling.x-k8s.io/pod-group")),
             (None, label("kueue.x-k8s.io/pod-group-name")),
+            (None, of_volcano.map(Symbol::from)),
             (None, spec.workload_ref.as_deref().map(of_workload)),
         ];
         named.into_iter().find_map(|(kind, name)| Some(Gang { kind, key: Key::new(namespace, &name?) }))

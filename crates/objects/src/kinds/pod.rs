@@ -128,7 +128,10 @@ impl Pod {
             nominated_node: non_empty(&status.nominated_node_name).filter(|_| node.is_none()),
             node,
             gated: !spec.scheduling_gates.is_empty(),
-            unschedulable: has_reason("PodScheduled", "Unschedulable"),
+            // Volcano gives the other two to the pods of a gang that has not found room for all.
+            unschedulable: ["Unschedulable", "Schedulable", "Undetermined"]
+                .iter()
+                .any(|own| has_reason("PodScheduled", own)),
             phase: match status.phase.as_str() {
                 "Succeeded" | "Failed" => PodPhase::Finished,
                 "Running" | "Unknown" => PodPhase::Running,

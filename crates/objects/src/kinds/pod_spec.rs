@@ -56,6 +56,10 @@ wire! {
         restart_policy: String,
         restart_policy_rules: Vec<RestartRule>,
         ports: Vec<Port>,
+        volume_mounts: Vec<VolumeMount>,
+    }
+    struct VolumeMount {
+        bind_mount_options: Vec<Symbol>,
     }
     struct Port {
         container_port: u16,
@@ -312,12 +316,15 @@ impl PodSpec {
 
     /// What the scheduler would look for in a node's `declaredFeatures`.
     fn node_feature(&self) -> Option<&'static str> {
-        let mut rules = self.containers.iter().chain(&self.init_containers).flat_map(|own| &own.restart_policy_rules);
+        let containers = || self.containers.iter().chain(&self.init_containers);
+        let has_options = containers().flat_map(|own| &own.volume_mounts).any(|own| !own.bind_mount_options.is_empty());
+        let mut rules = containers().flat_map(|own| &own.restart_policy_rules);
         let restarts_all = rules.any(|rule| rule.action == "RestartAllContainers");
         let shares_network = self.host_network && self.host_users == Some(false);
         restarts_all
             .then_some("RestartAllContainersOnContainerExits")
             .or(shares_network.then_some("UserNamespacesHostNetworkSupport"))
+            .or(has_options.then_some("VolumeBindMountOptions"))
     }
 
     pub fn shape(

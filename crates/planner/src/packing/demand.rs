@@ -201,6 +201,13 @@ fn exclusion(cluster_state: &ClusterState<'_>, pod: &Pod, builder: &mut PlanBuil
     if cluster_state.snapshot.unmodelled(&pod.shape) == Some(&Unmodelled::ResourceClaims) {
         return Some((Code::NotModelled, "it uses DRA resource claims, and no DeviceClass is known"));
     }
+    // The scheduler does not try such a pod. A quota on devices refuses the claim, and not the pod.
+    if !pod.unschedulable && !pod.uid.is_empty() && pod.lacks_a_claim() {
+        return Some((
+            Code::DeviceClaimMissing,
+            "its ResourceClaim has not been created; check its template and the quota",
+        ));
+    }
     if pod.shape.unmodelled.is_some() && declined_until(cluster_state, pod).is_some_and(|until| !builder.reached(until))
     {
         return Some((

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use model::{
     Code, ConflictingController, Gang, Key, Kind, Owner, Pod, ProvisioningClass, ProvisioningRequest, Reason, Snapshot,
-    Time,
+    Time, Unmodelled,
 };
 
 use crate::{
@@ -73,6 +73,9 @@ fn stand_ins(
         let template = snapshot.pod_templates.get(&Key::new(&gang.key.namespace, name));
         let missing = || Reason::new(Code::GangIncomplete, format!("the PodTemplate {name} of {gang} does not exist"));
         let template = template.ok_or_else(missing)?;
+        if let Some(why @ Unmodelled::ResourceClaims) = snapshot.unmodelled(&template.shape) {
+            return Err(Reason::new(Code::NotModelled, format!("the PodTemplate {name} of {gang}: {why}")));
+        }
         let shape = model::PodShape { gang: Some(gang.clone()), ..model::PodShape::clone(&template.shape) };
         // An ephemeral volume has no claim yet.
         let exists = |name: &&model::Symbol| snapshot.storage.claims.contains_key(&Key::new(&gang.key.namespace, name));
@@ -137,7 +140,9 @@ pub(crate) fn waiting<'a>(cluster_state: &ClusterState<'a>, builder: &mut PlanBu
         let announced = request.map_or(Ok(Vec::new()), |request| stand_ins(snapshot, &gang, request, &members));
         let incomplete = |why: String| Some(Reason::new(Code::GangIncomplete, why));
         let obstacle = match group.and_then(|group| group.unmodelled) {
-            Some(field) => Some(Reason::new(Code::NotModelled, format!("{gang} has {field}, which are not modelled"))),
+            Some(field) => {
+                Some(Reason::new(Code::NotModelled, format!("{gang} has the field {field}, which is not modelled")))
+            }
             None if group.is_none() && needs_its_object(snapshot, &gang) => {
                 incomplete(format!("{gang} does not exist"))
             }

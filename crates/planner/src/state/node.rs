@@ -1,8 +1,8 @@
 //! The state of one node: its phase (such as usable, arriving or leaving), its health and its drift.
 
 use model::{
-    Code, ConditionStatus, Effect, HealingPolicy, Machine, MachineSpec, MachineState, Money, Node, NodePods, Operation,
-    Phase, Pod, PodRole, Reason, Settings, Snapshot, Taint, Time, catalogue, well_known,
+    Code, ConditionStatus, Effect, HealingPolicy, Key, Machine, MachineSpec, MachineState, Money, Node, NodePods,
+    Operation, Phase, Pod, PodRole, Reason, Settings, Snapshot, Taint, Time, catalogue, well_known,
 };
 
 use crate::{
@@ -354,7 +354,16 @@ impl<'a> StateNode<'a> {
         // A GPU driver can take many minutes, and the pods that wait for it must not buy another node meanwhile.
         let doubt = doubt.or_else(|| {
             let doubt = unpublished(&learned?.resource_slices)?;
-            let is_awaited = snapshot.pods.pending().any(|pod| snapshot.devices.are_asked_by(&pod.shape));
+            let unanswered =
+                snapshot.provisioning_requests.iter().filter(|(_, own)| own.since("Provisioned").is_none());
+            let announced = unanswered.flat_map(|(key, request)| {
+                request
+                    .pod_sets
+                    .iter()
+                    .filter_map(|(name, _)| snapshot.pod_templates.get(&Key::new(&key.namespace, name)))
+            });
+            let is_awaited =
+                snapshot.pods.pending().chain(announced).any(|pod| snapshot.devices.are_asked_by(&pod.shape));
             (!builder.reached(if is_awaited {
                 deadline
             } else {

@@ -184,11 +184,14 @@ impl<'a> StateNodes<'a> {
     }
 
     /// Whether the node is at rest and `is_well_used`. The answer is kept, unless it may depend on devices.
-    pub fn rests_well_used(&self, node_id: NodeId, is_well_used: impl FnOnce(&StateNode<'a>) -> bool) -> bool {
-        self.rest(node_id).is_some_and(|rest| match self.snapshot.devices.slices().is_empty() {
-            true => *rest.is_well_used.get_or_init(|| is_well_used(&self[node_id])),
-            false => is_well_used(&self[node_id]),
-        })
+    pub fn rests_well_used(&self, node_id: NodeId, is_well_used: impl Fn(&StateNode<'a>) -> bool) -> bool {
+        let is_well_used = || is_well_used(&self[node_id]);
+        let Some(rest) = self.rest(node_id) else { return false };
+        if !self.snapshot.devices.slices().is_empty() {
+            return is_well_used();
+        }
+        debug_assert!(rest.is_well_used.get().is_none_or(|known| *known == is_well_used()));
+        *rest.is_well_used.get_or_init(is_well_used)
     }
 
     /// It stays the same while the node stays at rest.

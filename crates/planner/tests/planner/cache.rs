@@ -51,7 +51,7 @@ fn a_cached_plan_follows_every_kind_of_change_to_a_node_at_rest() {
 
 /// A pod of one of eight workloads, whose rules refer to each other.
 fn random_pod(rng: &mut fastrand::Rng, serial: usize, node: Option<&str>) -> serde_json::Value {
-    let (app, cpu) = (rng.usize(..8), [0.5, 1.0, 1.5][rng.usize(..3)]);
+    let (app, cpu) = (rng.usize(..8), [0.3, 0.6, 2.5][rng.usize(..3)]);
     let (name, own) = (format!("app{app}-{serial}"), format!("app{app}"));
     let rules = match app {
         0 => spread(&own, "DoNotSchedule"),
@@ -72,7 +72,7 @@ fn a_cached_plan_equals_a_cold_one_while_pods_and_nodes_come_and_go() {
         let pools = zones.map(|zone| pool(zone, 4.0).spec(json!({"zone": zone, "hourlyPrice": "0.2"})));
         // There are more nodes of each kind than samples.
         let mut scene = Scene::new(pools).with_nodes("a", 16).with_nodes("b", 16);
-        scene.add([settings(json!({"scaleDownUnneededTime": "1m", "scaleDownDelayAfterAdd": "1m"}))]);
+        scene.add([settings(json!({"scaleDownUnneededTime": "1m", "scaleDownDelayAfterAdd": "10s"}))]);
         for (at, node) in Vec::from_iter(scene.snapshot.nodes.keys().cloned()).iter().enumerate() {
             scene.add([0, 1, 2].map(|own| random_pod(&mut rng, 1000 + 3 * at + own, Some(node))));
         }
@@ -80,7 +80,7 @@ fn a_cached_plan_equals_a_cold_one_while_pods_and_nodes_come_and_go() {
             let node = rng.choice(Vec::from_iter(scene.snapshot.nodes.keys().cloned())).unwrap();
             let name = rng.choice(Vec::from_iter(scene.snapshot.pods.keys().map(|key| key.name.clone()))).unwrap();
             match rng.usize(..10) {
-                0 | 1 => _ = scene.add([random_pod(&mut rng, step, None)]),
+                0 | 1 => _ = scene.add([0, 100, 200, 300].map(|own| random_pod(&mut rng, step + own, None))),
                 2 => _ = scene.add([random_pod(&mut rng, step, Some(&node))]),
                 3 => _ = scene.delete_pod(&name),
                 4 => scene.pod(&name).stops_by = Some(scene.now),
@@ -94,6 +94,6 @@ fn a_cached_plan_equals_a_cold_one_while_pods_and_nodes_come_and_go() {
             scene.now = scene.now + std::time::Duration::from_secs(10);
             scene.settle();
         }
-        assert!(scene.bought.len() > 32 && !scene.evicted.is_empty(), "seed {seed} neither grows nor shrinks");
+        assert!(scene.bought.len() > 32 && !scene.evicted.is_empty(), "{seed}: {:?} {:?}", scene.bought, scene.evicted);
     }
 }

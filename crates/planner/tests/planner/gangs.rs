@@ -115,6 +115,9 @@ fn fields_of_newer_versions_are_not_misread() {
     assert_eq!(shape(shrinking).requests.cpu, 3000);
     assert!(shape(pod("a", 1.0).spec(json!({"hostNetwork": true, "hostUsers": false}))).unmodelled.is_some());
 
+    let mounts = json!([{"name": "main", "volumeMounts": [{"name": "v", "bindMountOptions": ["noexec"]}]}]);
+    assert!(shape(pod("a", 1.0).spec(json!({"containers": mounts}))).unmodelled.is_some());
+
     let refusal = |is_required: bool| {
         let driver = object("storage.k8s.io/v1", "CSIDriver", "disk")
             .spec(json!({"preventPodSchedulingIfMissing": is_required}));
@@ -129,4 +132,30 @@ fn fields_of_newer_versions_are_not_misread() {
         scheduling::judge(&scene.snapshot, &[])[0].1.refusals.first().map(|(why, _)| why.code)
     };
     assert_eq!([refusal(true), refusal(false)], [Some(Code::DriverMissing), None]);
+}
+
+#[test]
+fn a_pod_whose_group_is_not_modelled_is_not_evicted_for_cost() {
+    let kept = |spec: Value| {
+        let pods = one_on_each(2, 0.5).map(|own| own.spec(json!({"schedulingGroup": {"podGroupName": "g"}})));
+        let mut scene = Scene::new([pool("p", 4.0), group("g", 1).spec(spec)]).with_nodes("p", 2);
+        scene.add(pods).preview().kept.iter().filter(|(_, why)| why.code == Code::NotModelled).count()
+    };
+    let rack = json!({"schedulingConstraints": {"topology": [{"key": "rack"}]}});
+    assert_eq!([json!({}), rack, json!({"parentCompositePodGroupName": "all"})].map(kept), [0, 2, 2]);
+}
+
+#[test]
+fn volcanos_pods_that_wait_for_the_rest_of_their_gang_count() {
+    let bought = |group: &str, most: u32| {
+        let pods = replicas("a", 4, 3.0).zip(["Schedulable", "Schedulable", "Unschedulable", "Undetermined"]);
+        let pods = pods.map(|(pod, reason)| {
+            pod.spec(json!({"schedulerName": "volcano"})).annotated("scheduling.k8s.io/group-name", group).with(
+                json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason}]}}),
+            )
+        });
+        let mut scene = Scene::new([pool("p", 4.0).spec(json!({"maxSize": most}))]).with_nodes("p", 2);
+        scene.add(pods).settle().group("p").target - 2
+    };
+    assert_eq!([bought("job", 9), bought("job", 3), bought("podgroup-1", 3)], [2, 0, 1]);
 }

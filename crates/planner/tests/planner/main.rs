@@ -8,6 +8,7 @@ mod churn;
 mod daemons;
 mod data;
 mod dead_nodes;
+mod devices;
 mod drains;
 mod edits;
 mod expanders;

@@ -2,7 +2,7 @@
 
 use model::{
     Allocation, Alternative, Attribute, ClaimSpec, Device, DeviceId, DevicePool, DeviceSet, Devices, NodeSelector,
-    Symbol,
+    Symbol, Taint,
 };
 use rustc_hash::FxHashMap;
 
@@ -33,6 +33,9 @@ pub(super) fn selected(devices: &Devices, wanted: &Alternative, set: &DeviceSet)
             ));
         }
         positions.retain(|&at| verdicts[at] == Ok(true));
+    }
+    if let Some(field) = positions.iter().find_map(|&at| set.devices[at].unmodelled) {
+        return Err(FilterFailure::DevicesNotModelled(format!("the devices of {} have {field}", set.driver).into()));
     }
     match positions.iter().any(|&at| set.devices[at].allow_multiple_allocations) {
         true => Err(FilterFailure::DevicesNotModelled(
@@ -67,17 +70,22 @@ struct Choice<'s> {
 }
 
 struct Search<'s> {
+    devices: &'s Devices,
     claims: &'s [&'s ClaimSpec],
     pools: Vec<&'s DevicePool>,
     /// By pool and device: whether another pod's claim has it.
     is_taken: Vec<Vec<bool>>,
     chosen: Vec<Choice<'s>>,
-    /// Partitions that a taint or a constraint turned down. The scheduler has drawn their counters by then, and does not
-    /// give them back during the search, so it can miss a solution.
+    /// Partitions that a taint or a constraint turned down. An older scheduler has drawn their counters by then, and does
+    /// not give them back during the search, so it can miss a solution.
     turned_down: Vec<Place>,
     /// That can happen here, so the search must take the scheduler's very path.
     is_literal: bool,
     steps: u32,
+}
+
+fn taints<'d>(devices: &'d Devices, pool: &DevicePool, device: &'d Device) -> impl Iterator<Item = &'d Taint> {
+    device.taints.iter().chain(devices.taint_rules.values().filter_map(move |rule| rule.taint_on(pool, device)))
 }
 
 impl<'s> Search<'s> {
@@ -126,7 +134,7 @@ impl<'s> Search<'s> {
         let own = || self.chosen.iter().filter(move |choice| choice.claim == claim);
         let tolerates = |taint| wanted.tolerations.iter().any(|own| own.tolerates(taint));
         own().count() < MOST_PER_CLAIM
-            && self.device(place).taints.iter().all(tolerates)
+            && taints(self.devices, self.pools[place.0], self.device(place)).all(tolerates)
             && self.claims[claim].constraints.iter().filter(|rule| rule.covers(wanted)).all(|rule| {
                 let value = self.attribute(place, &rule.attribute);
                 let mut others = own().filter(|choice| rule.covers(choice.wanted));
@@ -183,7 +191,8 @@ impl<'s> Search<'s> {
                 continue;
             }
             if !self.allows(claim, wanted, place) {
-                self.turned_down.extend((!self.device(place).consumes_counters.is_empty()).then_some(place));
+                let is_lost = self.is_literal && !self.device(place).consumes_counters.is_empty();
+                self.turned_down.extend(is_lost.then_some(place));
                 continue;
             }
             self.steps += 1;
@@ -211,6 +220,7 @@ pub(super) fn allocate(
     taken: &Taken,
     node: &NodeInfo,
     claims: &[&ClaimSpec],
+    loses_counters: bool,
 ) -> Result<Vec<Allocation>, FilterFailure> {
     let pools = Vec::from_iter(node.devices.iter().chain(devices.shared()).filter(|pool| pool.is_complete));
     let own_pools = node.devices.iter().filter(|pool| pool.is_complete).count();
@@ -239,11 +249,19 @@ pub(super) fn allocate(
         pool.set.devices.iter().map(|own| taken.contains_key(&id_of(pool, own, &node.name))).collect()
     };
     let is_constrained = claims.iter().any(|claim| !claim.constraints.is_empty());
-    let mut partitions =
-        pools.iter().flat_map(|pool| &pool.set.devices).filter(|own| !own.consumes_counters.is_empty());
+    let all = pools.iter().flat_map(|&pool| pool.set.devices.iter().map(move |device| (pool, device)));
+    // An attribute that is a list is read as having no value.
+    let is_list = |name: &Symbol| {
+        all.clone().any(|(pool, own)| own.attribute(&pool.set.driver, name) == Some(&Attribute::default()))
+    };
+    if let Some(rule) = claims.iter().flat_map(|claim| &claim.constraints).find(|rule| is_list(&rule.attribute)) {
+        return Err(FilterFailure::DevicesNotModelled(format!("the attribute {} is a list", rule.attribute).into()));
+    }
+    let mut partitions = all.filter(|(_, own)| loses_counters && !own.consumes_counters.is_empty());
     let mut search = Search {
+        devices,
         claims,
-        is_literal: partitions.any(|own| is_constrained || !own.taints.is_empty()),
+        is_literal: partitions.any(|(pool, own)| is_constrained || taints(devices, pool, own).next().is_some()),
         is_taken: pools.iter().map(is_taken).collect(),
         pools,
         chosen: Vec::new(),

@@ -8,6 +8,9 @@ use rustc_hash::FxHashMap;
 use super::allocator::{self, Taken};
 use crate::{FilterFailure, NodeId, NodeInfo};
 
+/// The most entries in a claim's `reservedFor`.
+const MOST_USERS: u32 = 256;
+
 #[derive(Debug)]
 enum Holder {
     /// A claim that exists. Its pod may be the only one that uses it.
@@ -32,6 +35,8 @@ struct Held {
 
 pub(crate) struct DeviceLedger<'a> {
     pub devices: Cow<'a, Devices>,
+    /// Before 1.36, the scheduler does not give back the counters of a partition that it turns down.
+    pub loses_counters: bool,
     taken: Taken,
     held: FxHashMap<Key, Held>,
     /// The allocations of claims that have no name. Those for one spec on one node are interchangeable.
@@ -66,7 +71,7 @@ impl DeviceNeeds {
 impl<'a> DeviceLedger<'a> {
     pub fn new(devices: Cow<'a, Devices>) -> Self {
         let (taken, held, unnamed, lifted) = Default::default();
-        let mut ledger = Self { devices, taken, held, unnamed, lifted };
+        let mut ledger = Self { devices, loses_counters: false, taken, held, unnamed, lifted };
         let allocated =
             ledger.devices.claims.iter().filter_map(|(key, claim)| Some((key.clone(), claim.allocation.clone()?)));
         for (key, allocation) in Vec::from_iter(allocated) {
@@ -181,10 +186,12 @@ impl<'a> DeviceLedger<'a> {
     pub fn check(&self, needs: &DeviceNeeds, node: &NodeInfo) -> Result<Vec<Allocation>, FilterFailure> {
         needs.obstacle.clone().map_or(Ok(()), Err)?;
         for (holder, _) in needs.on(node) {
-            if let Holder::Claim(key) = holder
-                && let Some(held) = self.held.get(key)
-                && !held.allocation.nodes.iter().all(|own| own.matches(Some(&node.name), &node.labels))
-            {
+            let Holder::Claim(key) = holder else { continue };
+            let Some(held) = self.held.get(key) else { continue };
+            if held.users >= MOST_USERS {
+                return Err(FilterFailure::DeviceClaimFull(key.name.clone()));
+            }
+            if !held.allocation.nodes.iter().all(|own| own.matches(Some(&node.name), &node.labels)) {
                 return Err(FilterFailure::DevicesElsewhere(key.name.clone()));
             }
         }
@@ -193,7 +200,11 @@ impl<'a> DeviceLedger<'a> {
 
     fn allocate(&self, needs: &DeviceNeeds, node: &NodeInfo) -> Result<Vec<Allocation>, FilterFailure> {
         let open = Vec::from_iter(needs.on(node).filter(|(holder, _)| !self.is_held(holder)).map(|(_, spec)| &**spec));
-        if open.is_empty() { Ok(Vec::new()) } else { allocator::allocate(&self.devices, &self.taken, node, &open) }
+        if open.is_empty() {
+            Ok(Vec::new())
+        } else {
+            allocator::allocate(&self.devices, &self.taken, node, &open, self.loses_counters)
+        }
     }
 
     /// A claim that finds no devices takes none.
