@@ -395,7 +395,27 @@ fn request(id: RequestId, step: &Step, snapshot: &mut Snapshot, groups: &mut Gro
 
 #[cfg(test)]
 mod tests {
+    use planner::NodePatch;
+
     use super::*;
+
+    #[test]
+    fn a_write_to_a_new_node_needs_another_plan_unless_it_only_records_the_arrival() {
+        let (node, mut snapshot) = (Node { name: "n".into(), ..Node::default() }, Snapshot::default());
+        snapshot.nodes.insert(node.name.clone(), node.clone());
+        let recording = |state: NodeState| NodePatch { state: Some(state), ..NodePatch::of(&node) };
+        let patches = [
+            recording(NodeState { reserved_until: Some(Time(1)), ..NodeState::default() }),
+            recording(NodeState { removing_since: Some(Time(1)), ..NodeState::default() }),
+            recording(NodeState { unhealthy_since: Some(Time(1)), ..NodeState::default() }),
+            // `poolwright drain` takes its mark off.
+            NodePatch { drain_mark: Some(None), ..NodePatch::of(&node) },
+        ];
+        assert_eq!(
+            patches.map(|own| only_reports(&Step::PatchNode(own.into()), &snapshot)),
+            [true, false, false, false]
+        );
+    }
 
     #[test]
     fn one_server_error_on_a_toleration_is_no_refusal_and_a_refusal_holds_for_its_namespace_only() {

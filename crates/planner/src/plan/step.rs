@@ -159,7 +159,7 @@ pub struct NodePatch {
 }
 
 impl NodePatch {
-    pub(crate) fn of(node: &Node) -> Self {
+    pub fn of(node: &Node) -> Self {
         Self { node: node.name.clone(), meta: node.meta.clone(), ..Self::default() }
     }
 

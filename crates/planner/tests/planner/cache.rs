@@ -67,7 +67,8 @@ fn random_pod(rng: &mut fastrand::Rng, serial: usize, node: Option<&str>) -> ser
 
 #[test]
 fn a_cached_plan_equals_a_cold_one_while_pods_and_nodes_come_and_go() {
-    for seed in 1..=3 {
+    let (mut bought, mut evicted) = (0, 0);
+    for seed in 1..=8 {
         let (mut rng, zones) = (fastrand::Rng::with_seed(seed), ["a", "b"]);
         let pools = zones.map(|zone| pool(zone, 4.0).spec(json!({"zone": zone, "hourlyPrice": "0.2"})));
         // There are more nodes of each kind than samples.
@@ -94,6 +95,7 @@ fn a_cached_plan_equals_a_cold_one_while_pods_and_nodes_come_and_go() {
             scene.now = scene.now + std::time::Duration::from_secs(10);
             scene.settle();
         }
-        assert!(scene.bought.len() > 32 && !scene.evicted.is_empty(), "{seed}: {:?} {:?}", scene.bought, scene.evicted);
+        (bought, evicted) = (bought + scene.bought.len() - 32, evicted + scene.evicted.len());
     }
+    assert!(bought > 8 && evicted > 8, "{bought} nodes are bought, and {evicted} pods are evicted");
 }

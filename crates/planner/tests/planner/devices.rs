@@ -139,7 +139,10 @@ fn request() -> [Value; 2] {
 
 #[test]
 fn a_request_for_devices_gets_no_node_while_no_class_is_known() {
-    assert_eq!(outcome(&Scene::new(request().into_iter().chain([pool("p", 4.0)]))), (0, Some(Code::NotModelled)));
+    let mut scene = Scene::new(request().into_iter().chain([pool("p", 4.0)]));
+    let request = &scene.settle().wait("5m").snapshot.provisioning_requests[&key("job")];
+    assert!(request.conditions.iter().any(|own| own.message.contains("no DeviceClass is known")), "{request:?}");
+    assert_eq!((request.since("Provisioned"), scene.bought.len()), (None, 0));
 }
 
 #[test]

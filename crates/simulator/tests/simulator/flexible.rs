@@ -194,3 +194,13 @@ fn consolidation_leaves_a_type_whose_price_has_risen() {
     assert!(cores_at(&outcome, 60, is_dear) > 0);
     assert_eq!((cores_at(&outcome, END, is_dear), outcome.of("web").available), (0, 8), "{:#?}", outcome.timeline);
 }
+
+#[test]
+fn full_nodes_move_to_spot_once_their_pool_is_edited_to_accept_it() {
+    let on_demand = flexible(json!({"requirements": [requirement("instance-cpu", "Lt", &["5"])]}));
+    let web = workload("Deployment", "web", "1500m", json!({"replicas": 8}), json!({}));
+    let edit = json!([{"at": "30m", "apply": {"objects": [flexible(json!({}))]}}]);
+    let outcome = run(&[on_demand, web], "3h", edit);
+    let on_spot = |second| nodes_at(&outcome, second).iter().filter(|(node, _)| node.capacity_type == Spot).count();
+    assert!(on_spot(1700) == 0 && on_spot(3 * 3600) > 0, "{:?}", outcome.timeline);
+}
