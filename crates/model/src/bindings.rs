@@ -25,9 +25,25 @@ pub struct BindingLog {
 }
 
 /// All that a reader of the log may remember about a pod.
-fn binding(pod: &Pod) -> Option<(&Symbol, &Shape, bool, PodRole, &Option<Owner>, bool)> {
-    let node = pod.node.as_ref().filter(|_| pod.phase != PodPhase::Finished)?;
-    Some((node, &pod.shape, pod.stops_by.is_some(), pod.role, &pod.owner, pod.claims.is_empty()))
+#[derive(PartialEq)]
+struct Binding<'p> {
+    node: &'p Symbol,
+    shape: &'p Shape,
+    is_terminating: bool,
+    role: PodRole,
+    owner: &'p Option<Owner>,
+    has_claims: bool,
+}
+
+fn binding(pod: &Pod) -> Option<Binding<'_>> {
+    Some(Binding {
+        node: pod.node.as_ref().filter(|_| pod.phase != PodPhase::Finished)?,
+        shape: &pod.shape,
+        is_terminating: pod.stops_by.is_some(),
+        role: pod.role,
+        owner: &pod.owner,
+        has_claims: !pod.claims.is_empty(),
+    })
 }
 
 impl BindingLog {
@@ -55,7 +71,7 @@ impl BindingLog {
             self.changes.drain(..KEPT);
         }
         for (binding, by) in [(old, -1), (new, 1)] {
-            self.changes.extend(binding.map(|(node, shape, is_terminating, role, ..)| BindingChange {
+            self.changes.extend(binding.map(|Binding { node, shape, is_terminating, role, .. }| BindingChange {
                 stamp: Stamp::fresh(),
                 node: node.clone(),
                 shape: shape.clone(),

@@ -56,7 +56,7 @@ fn pod(app: usize, cpu: usize, node: Option<usize>) -> Value {
     json!({"metadata": {"labels": {"app": name}, "ownerReferences": [owner]}, "spec": spec, "status": status})
 }
 
-/// Thirty pods make each node 85% full, with a PDB for every fifty. With `has_work`, a fifth of the nodes are underused,
+/// Thirty pods and two DaemonSets' make each node 85% full, with a PDB for every fifty. With `has_work`, a fifth of the nodes are underused,
 /// and one large pod for every hundred nodes is pending.
 fn cluster(nodes: usize, has_work: bool) -> Result<Snapshot> {
     let (mut snapshot, room) = (Snapshot::default(), json!({"cpu": 8, "memory": "32Gi", "pods": 110}));
@@ -93,6 +93,18 @@ fn cluster(nodes: usize, has_work: bool) -> Result<Snapshot> {
         let (app, node) = (at / REPLICAS, at % nodes);
         let cpu = if has_work && node < nodes / 5 { 60 } else { 210 } + app % 7 * 5;
         add(&mut snapshot, Kind::Pod, &format!("app-{app}-{at}"), pod(app, cpu, Some(node)))?;
+    }
+    for name in ["logs", "network"] {
+        let requests = json!({"cpu": "25m", "memory": "64Mi"});
+        let spec = json!({"containers": [{"name": "main", "resources": {"requests": requests}}]});
+        add(&mut snapshot, Kind::DaemonSet, name, json!({"spec": {"template": {"spec": spec}}}))?;
+        for node in 0..nodes {
+            let mut own = pod(0, 0, Some(node));
+            let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": name, "controller": true});
+            (own["metadata"], own["spec"]) = (json!({"ownerReferences": [owner]}), spec.clone());
+            own["spec"]["nodeName"] = json!(format!("node-{node}"));
+            add(&mut snapshot, Kind::Pod, &format!("{name}-{node}"), own)?;
+        }
     }
     let pending = if has_work { nodes / 100 } else { 0 };
     (0..pending).try_for_each(|at| add(&mut snapshot, Kind::Pod, &format!("large-{at}"), pod(apps, 7000, None)))?;

@@ -83,7 +83,8 @@ impl ClusterCache {
             Cow::Borrowed(&snapshot.storage),
             Cow::Borrowed(&snapshot.devices),
         );
-        let minor = snapshot.api_server_version.as_deref().and_then(model::minor_version);
+        let of_a_kubelet = || snapshot.nodes.values().next()?.kubelet_version.as_deref();
+        let minor = snapshot.api_server_version.as_deref().or_else(of_a_kubelet).and_then(model::minor_version);
         cluster.devices.loses_counters = minor.is_some_and(|minor| minor < 36);
         cluster.made_nodes = std::mem::take(&mut self.made_nodes);
         let new_shapes = self.follow_pods(&mut cluster, snapshot, &ids);

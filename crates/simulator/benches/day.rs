@@ -1,4 +1,4 @@
-//! A day under a daily load cycle, in a small cluster and in a large one. `docs/performance.md` has the results.
+//! A day under a daily load cycle, in clusters of three sizes. `docs/performance.md` has the results.
 //!
 //! An argument picks one cluster by its number of nodes.
 
@@ -72,6 +72,7 @@ fn peak_memory() -> Option<usize> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (chosen, mut missed) = (std::env::args().find_map(|argument| argument.parse::<usize>().ok()), false);
+    let mut times = Vec::new();
     for nodes in chosen.map_or(vec![100, 250, 2500], |nodes| vec![nodes]) {
         let limit = (nodes as f64 * 0.024).max(2.0);
         let text = json!({"kind": "List", "items": manifests(nodes * 30 / REPLICAS)}).to_string();
@@ -89,6 +90,11 @@ fn main() -> Result<(), Box<dyn Error>> {
             return Err("the cluster did not follow the load".into());
         }
         missed |= seconds > limit || memory > 1024;
+        times.push(seconds);
+    }
+    if let [_, small, large] = times[..] {
+        println!("ten times the nodes and pods take {:.1} times as long", large / small);
+        missed |= large > 12.0 * small;
     }
     if missed { Err("a target is missed".into()) } else { Ok(()) }
 }

@@ -60,8 +60,8 @@ fn stamp_of(node_id: NodeId, cluster_state: &ClusterState<'_>) -> Option<Stamp> 
                 .is_some_and(|pool| !pool.template.base().volume_capacity.is_empty())
     };
     let has_devices = || {
-        !devices.slices().is_empty()
-            && !(devices.shared().is_empty() && devices.on(&cluster_state.snapshot.nodes.at(node_id).name).is_empty())
+        let own = || devices.on(&cluster_state.snapshot.nodes.at(node_id).name);
+        !(devices.slices().is_empty() || (devices.shared().is_empty() && own().is_empty()))
     };
     nodes.rest_stamp(node_id).filter(|_| !awaits_capacity() && !has_devices())
 }
