@@ -10,6 +10,8 @@ pub struct Gang {
     /// `None` if no object that Poolwright reads describes the gang.
     pub kind: Option<Kind>,
     pub key: Key,
+    /// How many pods the gang has in all, where its pods say so themselves.
+    pub size: Option<u32>,
 }
 
 impl Gang {
@@ -52,6 +54,11 @@ pub struct ProvisioningRequest {
 }
 
 impl ProvisioningRequest {
+    /// The name of the pod that stands in for the pods of one PodTemplate. No real pod can have such a name.
+    pub fn stand_in(request: &Key, template: &Symbol) -> Key {
+        Key::new(&request.namespace, &format!("{}({template})", request.name).into())
+    }
+
     /// Since when the condition is true.
     pub fn since(&self, condition: &str) -> Option<crate::Time> {
         let own = self.conditions.iter().find(|own| own.r#type == condition && own.status == "True");

@@ -298,6 +298,13 @@ impl Pod {
         !(self.claims.is_empty() && disks.is_empty() && device_claims.is_empty() && requests.extended.is_empty())
     }
 
+    /// Its controller, if that is one of Kubernetes' own that replaces an evicted pod on another node.
+    pub fn built_in_controller(&self) -> Option<ObjectRef> {
+        self.controller().filter(|id| {
+            matches!(id.kind, Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job)
+        })
+    }
+
     pub fn is_pending(&self) -> bool {
         self.node.is_none() && self.phase != PodPhase::Finished && self.stops_by.is_none()
     }

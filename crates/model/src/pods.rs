@@ -138,7 +138,7 @@ pub struct Replica {
     pub is_released: bool,
 }
 
-/// A finished pod is in none of the indexes.
+/// A finished pod is in no index but `finished_by_gang`.
 #[derive(Clone, Debug, Default)]
 pub struct Pods {
     all: FxHashMap<Key, Arc<Pod>>,
@@ -152,6 +152,7 @@ pub struct Pods {
     /// How many pending pods, other than DaemonSet and static pods, have each filter.
     pending_filters: FxHashMap<crate::Interned<crate::NodeFilter>, u32>,
     in_gangs: u32,
+    finished_by_gang: Index<crate::Gang, Arc<Pod>>,
     with_our_costs: u32,
     by_node: FxHashMap<Symbol, NodePods>,
     by_owner: Index<(Symbol, Owner), Replica>,
@@ -235,6 +236,11 @@ impl Pods {
 
     pub fn have_gangs(&self) -> bool {
         self.in_gangs > 0
+    }
+
+    /// The gang's pods that have run and finished, in no particular order.
+    pub fn finished_of(&self, gang: &crate::Gang) -> impl Iterator<Item = &Pod> + use<'_> {
+        self.finished_by_gang.get(gang).iter().map(Arc::as_ref)
     }
 
     pub fn have_our_deletion_costs(&self) -> bool {
@@ -351,6 +357,9 @@ impl Pods {
 
     fn count(&mut self, pod: &Arc<Pod>, by: i32) {
         if pod.phase == PodPhase::Finished {
+            if let Some(gang) = pod.shape.gang.as_ref().filter(|_| pod.node.is_some()) {
+                self.finished_by_gang.count(gang.clone(), pod, by, Arc::ptr_eq);
+            }
             return;
         }
         self.containers = self.containers.saturating_add_signed(i64::from(by) * i64::from(pod.containers));

@@ -80,6 +80,12 @@ fn can_go_stale(rules: &BTreeMap<Symbol, Rule>, kind: &Symbol) -> bool {
 }
 
 impl Snapshot {
+    /// The pod's controller, if it is of a built-in kind and known not to exist.
+    pub fn missing_controller(&self, pod: &crate::Pod) -> Option<ObjectRef> {
+        pod.built_in_controller()
+            .filter(|id| !self.controllers.contains_key(id) && !self.assumed_controllers.contains(&id.kind))
+    }
+
     /// Whether the pod has been told to stop. That includes our own evictions that the watch has not shown yet.
     pub fn is_terminating(&self, pod: &crate::Pod) -> bool {
         pod.stops_by.is_some() || self.evicting.contains(&pod.key)

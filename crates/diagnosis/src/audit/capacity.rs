@@ -78,6 +78,8 @@ fn fits_no_pool<'a>(
                 let severity = error_if(context.has_node_pools());
                 return Some(Finding::new(Code::PodFitsNoPool, severity, &info.id, missing.to_string(), fix));
             }
+            // Its pods share a claim, which already has the devices of one node.
+            FilterFailure::DevicesElsewhere(_) => return None,
             other => other.to_string(),
         };
         match refusals.iter_mut().find(|(known, _)| *known == reason) {

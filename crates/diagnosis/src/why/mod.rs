@@ -8,6 +8,7 @@ mod creation;
 mod daemons;
 mod drain;
 mod foreign;
+mod gangs;
 mod karpenter;
 mod node;
 mod pending;
@@ -118,6 +119,9 @@ impl<'c, 'a> Inquiry<'c, 'a> {
             Kind::HorizontalPodAutoscaler => {
                 self.of_autoscaler(id, context.cluster_report.description.horizontal.get(&id.key)?, true)
             }
+            Kind::ProvisioningRequest => {
+                Vec::from_iter(self.of_request(&id.key, snapshot.provisioning_requests.get(&id.key)?))
+            }
             Kind::NodeOperation => {
                 let operation = snapshot.operations.get(&id.key.name)?;
                 let node = operation.spec.node.as_ref().and_then(|node| self.of(&named(Kind::Node, node)));
@@ -133,6 +137,7 @@ impl<'c, 'a> Inquiry<'c, 'a> {
         findings.extend((0..context.nodes.len()).flat_map(|at| self.of_node(at, false)));
         findings.extend(snapshot.pools.values().flat_map(|pool| self.of_pool(pool)));
         findings.extend(self.of_headroom());
+        findings.extend(snapshot.provisioning_requests.iter().filter_map(|(key, own)| self.of_request(key, own)));
         let theirs = context.cluster_report.facts.keys().filter(|id| id.kind.is_karpenters());
         findings.extend(theirs.filter_map(|id| self.of_karpenters(id)));
         let autoscalers = context.cluster_report.description.horizontal.iter().flat_map(|(key, autoscaler)| {

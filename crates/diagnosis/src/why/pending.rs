@@ -154,7 +154,7 @@ impl FitResult {
 
 impl<'a> Inquiry<'_, 'a> {
     /// Why the planner leaves the pod without a node, if it does.
-    fn refusal(&self, pod: &Pod) -> Option<&Reason> {
+    pub(super) fn refusal(&self, pod: &model::Key) -> Option<&Reason> {
         let groups = &self.context.plan().unplaceable;
         let positions = self.unplaced.get_or_init(|| {
             groups
@@ -163,13 +163,13 @@ impl<'a> Inquiry<'_, 'a> {
                 .flat_map(|(at, (pods, _))| pods.iter().map(move |pod| (pod.clone(), at)))
                 .collect()
         });
-        positions.get(&pod.key).map(|&at| &groups[at].1)
+        positions.get(pod).map(|&at| &groups[at].1)
     }
 
     pub(super) fn of_pending(&self, subject: &ObjectRef, pods: &[&'a Pod]) -> Vec<Finding> {
         let (mut groups, mut positions) = (Vec::<Vec<&Pod>>::new(), FxHashMap::default());
         for &pod in pods {
-            let likeness = (&pod.shape, &pod.claims, self.refusal(pod).map(|reason| reason.code));
+            let likeness = (&pod.shape, &pod.claims, self.refusal(&pod.key).map(|reason| reason.code));
             let at = *positions.entry(likeness).or_insert(groups.len());
             groups.extend((at == groups.len()).then(Vec::new));
             groups[at].push(pod);
@@ -194,7 +194,7 @@ impl<'a> Inquiry<'_, 'a> {
         }
         let placement = self.placement.get_or_init(|| RefCell::new(Placement::new(context)));
         let verdict = placement.borrow_mut().judge(pod, context.nodes.len());
-        let refusal = self.refusal(pod);
+        let refusal = self.refusal(&pod.key);
         let sees_claims = [Kind::PersistentVolumeClaim, Kind::PersistentVolume]
             .map(|kind| context.cluster_report.visibility.covers(kind, &pod.key.namespace));
         let is_blind = match &verdict.obstacle {
@@ -215,14 +215,13 @@ impl<'a> Inquiry<'_, 'a> {
             pod.shape.gang.is_some()
                 && matches!(why.code, Code::GangIncomplete | Code::GangDoesNotFit | Code::NotModelled)
         }) {
-            let advice = match why.code {
-                Code::GangIncomplete => "Create what is missing, or find out why the gang's other pods are not created",
-                Code::GangDoesNotFit => {
-                    "Raise the limit that is named, make the gang smaller, or wait for other work to end"
-                }
-                _ => "Add nodes for the gang yourself",
-            };
-            return Some(Finding::stuck(why.code, subject, &why.message, Fix::advice(advice)));
+            return Some(super::gangs::refused(subject, why));
+        }
+        if let Some(why) = refusal.filter(|why| why.code == Code::DeviceClaimMissing) {
+            let advice = "The pod's FailedResourceClaimCreation event says why. If a ResourceQuota on devices refuses \
+                the claim, raise the quota or free some of it";
+            let fix = Fix::new(advice, [describe(&pod.reference())]);
+            return Some(Finding::stuck(why.code, subject, &why.message, fix));
         }
         if let Some(finding) = self.of_daemon(subject, pod, &verdict) {
             return Some(finding);

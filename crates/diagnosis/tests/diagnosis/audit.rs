@@ -343,3 +343,14 @@ fn what_was_not_seen_is_said_and_not_judged() {
     );
     assert!(report.findings[0].message.contains("pods may be listed only in other"));
 }
+
+#[test]
+fn pods_that_share_an_allocated_claim_need_no_new_node() {
+    let on_node = json!({"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["gpu-1"]}]}]});
+    let results = json!([{"request": "gpu", "driver": "gpu.example.com", "pool": "gpu-1", "device": "gpu-0"}]);
+    let mut objects = with(&gpus("ResourceClaim"), &[node("gpu-1", "a"), claiming(web(2), "resourceClaimName")]);
+    objects[2]["status"] = json!({"allocation": {"nodeSelector": on_node, "devices": {"results": results}}});
+    assert!(found(PodFitsNoPool, &objects).is_empty());
+    let too_large = claiming(web(2), "resourceClaimName").requesting(json!({"cpu": 9}));
+    assert_eq!(found(PodFitsNoPool, &with(&objects, &[too_large])).len(), 1);
+}

@@ -161,6 +161,22 @@ pub fn mounting(workload: Value) -> Value {
     workload.pod("volumes", json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]))
 }
 
+/// A pool with one GPU on each node, and a ResourceClaim or a template for it. Both are named `gpu`.
+pub fn gpus(kind: &str) -> Vec<Value> {
+    let slices = json!([{"driver": "gpu.example.com", "devices": [{"name": "gpu-0"}]}]);
+    let claim = json!({"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]}});
+    let spec = if kind == "ResourceClaim" { claim } else { json!({"spec": claim}) };
+    vec![
+        pool("gpu", "a", 0, 3).set("spec/resourceSlices", slices),
+        object("resource.k8s.io/v1", "DeviceClass", "gpu", json!({})),
+        object("resource.k8s.io/v1", kind, "gpu", spec),
+    ]
+}
+
+pub fn claiming(workload: Value, field: &str) -> Value {
+    workload.pod("resourceClaims", json!([{"name": "gpu", field: "gpu"}]))
+}
+
 pub fn rule(name: &str, effect: &str) -> Value {
     let (conditions, taint) = (
         json!([{"type": "Network", "requiredStatus": "True"}]),

@@ -493,6 +493,35 @@ fn a_fix_that_would_not_work_is_not_offered_as_checked() {
 }
 
 #[test]
+fn a_request_says_why_it_waits_or_has_failed() {
+    let template = object("v1", "PodTemplate", "worker", json!({})).set("template", web(1)["spec"]["template"].clone());
+    let request = |count: u32, conditions: Value| {
+        let sets = json!([{"podTemplateRef": {"name": "worker"}, "count": count}]);
+        let spec =
+            json!({"provisioningClassName": "best-effort-atomic-scale-up.autoscaling.x-k8s.io", "podSets": sets});
+        stored(object("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "job", spec), json!({"conditions": conditions}))
+    };
+    let codes = |subject: &str, request: Value| {
+        let findings = ask(subject, &[pool("a", "a", 0, 1), template.clone(), request]);
+        Vec::from_iter(findings.iter().filter(|own| own.object.kind == Kind::ProvisioningRequest).map(|own| own.code))
+    };
+    for subject in ["provisioningrequest/job", ""] {
+        assert_eq!(codes(subject, request(4, json!([]))), []);
+        assert_eq!(codes(subject, request(5, json!([]))), [GangDoesNotFit]);
+        let failed = json!([condition("Failed", "True", "FailedToCreatePods", "no template")]);
+        assert_eq!(codes(subject, request(4, failed)), [GangIncomplete]);
+    }
+}
+
+#[test]
+fn a_claim_that_was_never_made_points_to_the_quota() {
+    let pod = pending(claiming(web(1), "resourceClaimTemplateName")).set("status/conditions", json!([]));
+    let findings = ask("pod/new", &with(&gpus("ResourceClaimTemplate"), &[pod]));
+    assert_eq!(findings[0].code, DeviceClaimMissing);
+    assert!(findings[0].fix.advice.contains("ResourceQuota"), "{}", findings[0].fix.advice);
+}
+
+#[test]
 fn a_wait_is_told_from_a_dead_end() {
     let finding =
         ask("", &with(&full(), &[pending(web(1)), pool("a", "a", 0, 3), launch("Arriving", "arriving")])).remove(0);

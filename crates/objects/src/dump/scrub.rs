@@ -12,7 +12,8 @@ use super::{
 use crate::{Translator, kinds::status_and_events};
 
 /// Annotations can hold anything, so only those that Poolwright reads are kept.
-const READ_ANNOTATIONS: [&str; 18] = [
+const READ_ANNOTATIONS: [&str; 19] = [
+    "kueue.x-k8s.io/pod-group-",
     "scheduling.k8s.io/group-name",
     "autoscaling.x-k8s.io/",
     well_known::PREFIX,

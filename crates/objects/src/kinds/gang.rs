@@ -112,14 +112,20 @@ impl Pod {
         // Volcano makes a group with such a name for every other workload, and binds its pods one by one.
         let of_volcano =
             metadata.annotation("scheduling.k8s.io/group-name").filter(|own| !own.starts_with("podgroup-"));
+        // Such groups are StatefulSets and the like, which may create a pod only once the one before it runs.
+        let starts_in_turn = ["kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving"]
+            .into_iter()
+            .any(|key| metadata.annotation(key) == Some("true"));
+        let total = metadata.annotation("kueue.x-k8s.io/pod-group-total-count").filter(|_| !starts_in_turn);
+        let total = total.and_then(|own| own.parse().ok());
         let named = [
-            (Some(Kind::ProvisioningRequest), request.map(Symbol::from)),
-            (Some(Kind::PodGroup), non_empty(&spec.scheduling_group.pod_group_name)),
-            (Some(Kind::CoschedulingGroup), label("scheduling.x-k8s.io/pod-group")),
-            (None, label("kueue.x-k8s.io/pod-group-name")),
-            (None, of_volcano.map(Symbol::from)),
-            (None, spec.workload_ref.as_deref().map(of_workload)),
+            (Some(Kind::ProvisioningRequest), request.map(Symbol::from), None),
+            (Some(Kind::PodGroup), non_empty(&spec.scheduling_group.pod_group_name), None),
+            (Some(Kind::CoschedulingGroup), label("scheduling.x-k8s.io/pod-group"), None),
+            (None, label("kueue.x-k8s.io/pod-group-name"), total),
+            (None, of_volcano.map(Symbol::from), None),
+            (None, spec.workload_ref.as_deref().map(of_workload), None),
         ];
-        named.into_iter().find_map(|(kind, name)| Some(Gang { kind, key: Key::new(namespace, &name?) }))
+        named.into_iter().find_map(|(kind, name, size)| Some(Gang { kind, key: Key::new(namespace, &name?), size }))
     }
 }

@@ -282,22 +282,16 @@ fn of_scale_down<'a>(
             format!("uses the ResourceClaim {claim}, which moves only once all its pods have stopped"),
         ));
     }
-    let built_in = pod
-        .controller()
-        .filter(|id| matches!(id.kind, Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job));
-    if let Some(id) = &built_in {
-        match snapshot.controllers.get(id) {
-            None if !snapshot.assumed_controllers.contains(&id.kind) => {
-                return Some((Code::ControllerNotFound, format!("belongs to {id}, which does not exist")));
-            }
-            Some(found)
-                if matches!(id.kind, Kind::ReplicaSet | Kind::ReplicationController)
-                    && found.replicas < settings.min_replica_count =>
-            {
-                return Some((Code::MinReplicas, "has fewer replicas than minReplicaCount".into()));
-            }
-            _ => {}
-        }
+    if let Some(id) = snapshot.missing_controller(pod) {
+        return Some((Code::ControllerNotFound, format!("belongs to {id}, which does not exist")));
+    }
+    let built_in = pod.built_in_controller();
+    let replicated = built_in.as_ref().filter(|id| matches!(id.kind, Kind::ReplicaSet | Kind::ReplicationController));
+    if replicated
+        .and_then(|id| snapshot.controllers.get(id))
+        .is_some_and(|own| own.replicas < settings.min_replica_count)
+    {
+        return Some((Code::MinReplicas, "has fewer replicas than minReplicaCount".into()));
     }
     if pod.safe_to_evict == Some(SafeToEvict::Yes) || pod.owner.is_none() {
         None

@@ -172,6 +172,11 @@ pub(crate) fn gather<'a>(
         demand.newest = demand.newest.max(pod.created);
         let of_gang = || refusals.get(pod.shape.gang.as_ref()?).map(|why| (why.code, why.message.as_str()));
         if let Some((code, message)) = exclusion(cluster_state, pod, builder).or_else(of_gang) {
+            let is_stuck = matches!(code, Code::GangDoesNotFit | Code::DeviceClaimMissing);
+            // One pod speaks for all that have the same reason.
+            if is_stuck && !excluded.iter().any(|(_, reason)| reason.message == message) {
+                builder.plan.events.push(super::explain::no_scale_up(pod, &Reason::new(code, message)));
+            }
             match excluded.iter_mut().find(|(_, reason)| reason.message == message) {
                 Some((pods, _)) => pods.push(pod.key.clone()),
                 None => excluded.push((vec![pod.key.clone()], Reason::new(code, message))),

@@ -17,6 +17,11 @@ const PACED_EVENTS: usize = 100;
 const POOLS_NAMED: usize = 5;
 const OFFERINGS_TRIED: usize = 12;
 
+pub(super) fn no_scale_up(pod: &model::Pod, why: &Reason) -> Event {
+    let reason = Reason::new(why.code, format!("pod didn't trigger scale-up: {}", why.message));
+    Event::new(pod.reference(), &pod.uid, "NotTriggerScaleUp", &reason)
+}
+
 /// With `is_batching`, nothing has been bought because the pods are waiting for more pods.
 pub(crate) fn unplaced(
     cluster_state: &ClusterState<'_>,
@@ -49,13 +54,9 @@ pub(crate) fn unplaced(
         let pods = &pod_group.pods[pod_group.placed..];
         let is_paced = reason.code == Code::ScaleUpPaced;
         if !awaits_offerings && (!is_paced || paced_events < PACED_EVENTS) {
-            let event = Reason::new(reason.code, format!("pod didn't trigger scale-up: {}", reason.message));
             let told = pods.iter().filter(|pod| pod.unschedulable).take(EVENTS_PER_GROUP);
             let told = told.inspect(|_| paced_events += usize::from(is_paced));
-            builder
-                .plan
-                .events
-                .extend(told.map(|pod| Event::new(pod.reference(), &pod.uid, "NotTriggerScaleUp", &event)));
+            builder.plan.events.extend(told.map(|pod| no_scale_up(pod, &reason)));
         }
         builder.plan.unplaceable.push((pods.iter().map(|pod| pod.key.clone()).collect(), reason));
     }

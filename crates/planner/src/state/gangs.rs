@@ -34,9 +34,10 @@ impl WaitingGang<'_> {
     }
 }
 
-/// How many of the gang's pods must run together. `None` if its object is not known.
+/// How many of the gang's pods must run together, if that is known.
 fn least(snapshot: &Snapshot, gang: &Gang) -> Option<u32> {
-    match gang.object()? {
+    let Some(id) = gang.object() else { return gang.size };
+    match id {
         id if id.kind == Kind::ProvisioningRequest => {
             snapshot.provisioning_requests.get(&id.key).map(ProvisioningRequest::pods)
         }
@@ -81,8 +82,7 @@ fn stand_ins(
         let exists = |name: &&model::Symbol| snapshot.storage.claims.contains_key(&Key::new(&gang.key.namespace, name));
         let pod = Pod {
             claims: template.claims.iter().filter(exists).cloned().collect(),
-            // No pod can have such a name.
-            key: Key::new(&gang.key.namespace, &format!("{}({name})", gang.key.name).into()),
+            key: ProvisioningRequest::stand_in(&gang.key, name),
             owner: Some(Owner { kind: Some(Kind::ProvisioningRequest), name: gang.key.name.clone() }),
             created: request.meta.created,
             shape: model::Shape::new(shape),
@@ -118,7 +118,10 @@ pub(crate) fn waiting<'a>(cluster_state: &ClusterState<'a>, builder: &mut PlanBu
     }
     for (key, request) in open_requests(cluster_state) {
         if request.since("Provisioned").is_none_or(|since| !builder.reached(since + BOOKING)) {
-            all.insert(Gang { kind: Some(Kind::ProvisioningRequest), key: key.clone() }, (Some(request), Vec::new()));
+            all.insert(
+                Gang { kind: Some(Kind::ProvisioningRequest), key: key.clone(), size: None },
+                (Some(request), Vec::new()),
+            );
         }
     }
     for shape in (!all.is_empty()).then(|| snapshot.pods.shapes()).into_iter().flatten() {
@@ -128,23 +131,35 @@ pub(crate) fn waiting<'a>(cluster_state: &ClusterState<'a>, builder: &mut PlanBu
     }
     let mut waiting = Vec::new();
     for (gang, (request, mut members)) in all {
+        // These have had their room. A scheduler that knows PodGroups does not count them.
+        if request.is_some() || gang.size.is_some() {
+            members.extend(snapshot.pods.finished_of(&gang));
+        }
         members.sort_by_key(|pod| &pod.key);
         let (bound, least) = (members.iter().filter(|pod| pod.node.is_some()).count(), least(snapshot, &gang));
         let group = gang.object().and_then(|id| snapshot.pod_groups.get(&id));
         // Once a request has ended, or some pods of a gang of unknown size run, the rest are bought for one by one.
         let least = match (least, request) {
             (Some(least), _) if group.is_some() || request.is_some() => least as usize,
+            // The scheduler binds such pods one by one, so a bound pod does not show that the gang has started.
+            (Some(size), _) if gang.size.is_some() => members.len().max(size as usize),
             _ if bound == 0 => members.len(),
             _ => 0,
         };
         let announced = request.map_or(Ok(Vec::new()), |request| stand_ins(snapshot, &gang, request, &members));
         let incomplete = |why: String| Some(Reason::new(Code::GangIncomplete, why));
+        let pending = members.iter().find(|pod| pod.is_pending() && gang.kind.is_none());
+        let missing_controller = pending.and_then(|pod| snapshot.missing_controller(pod));
         let obstacle = match group.and_then(|group| group.unmodelled) {
             Some(field) => {
                 Some(Reason::new(Code::NotModelled, format!("{gang} has the field {field}, which is not modelled")))
             }
             None if group.is_none() && needs_its_object(snapshot, &gang) => {
                 incomplete(format!("{gang} does not exist"))
+            }
+            // The pods are being deleted one by one, and the last few must not pass for a small gang.
+            None if let Some(id) = missing_controller => {
+                incomplete(format!("{gang} belongs to {id}, which does not exist"))
             }
             None if request.is_none() && members.len() < least => {
                 incomplete(format!("{gang} needs {least} pods, and has only {} so far", members.len()))

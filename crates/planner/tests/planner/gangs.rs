@@ -37,6 +37,64 @@ fn a_gang_is_bought_for_whole_or_not_at_all() {
     assert_eq!(bought(&Vec::from_iter(large.chain([vec![group("z", 2)], members("z", 2)]))).0, 2);
 }
 
+fn of_kueue(pod: Value, total: &str) -> Value {
+    pod.with(json!({"metadata": {"labels": {"kueue.x-k8s.io/pod-group-name": "a"}}}))
+        .annotated("kueue.x-k8s.io/pod-group-total-count", total)
+}
+
+fn finished(pod: Value) -> Value {
+    pod.with(json!({"status": {"phase": "Succeeded"}}))
+}
+
+#[test]
+fn kueues_group_counts_as_a_whole_while_it_is_created_bound_or_deleted() {
+    let added = |total: &str, pending: usize, first: Option<Value>| {
+        let mut scene = Scene::new([pool("p", 4.0).spec(json!({"maxSize": 5}))]).with_nodes("p", 1);
+        let pods = replicas("a", pending, 3.0).chain(first).map(|pod| of_kueue(pod, total));
+        scene.add(pods).preview().launches.iter().map(|launch| launch.nodes).sum::<u32>()
+    };
+    let first = || running("first", 3.0, "p-0");
+    assert_eq!([added("5", 5, None), added("6", 5, None)], [4, 0]);
+    assert_eq!([added("5", 4, Some(first())), added("6", 5, Some(first()))], [4, 0]);
+    assert_eq!(added("6", 5, Some(finished(first()))), 4);
+    let in_turn = of_kueue(pod("a-0", 3.0), "3").annotated("kueue.x-k8s.io/pod-group-fast-admission", "true");
+    assert_eq!(bought(&[vec![in_turn]]), (1, vec![]));
+}
+
+#[test]
+fn nothing_is_bought_for_the_last_pods_of_a_deleted_job() {
+    let pods = replicas("a", 3, 3.0)
+        .map(|pod| pod.annotated("scheduling.k8s.io/group-name", "a").with(owned_by("batch/v1", "Job", "a")));
+    let mut scene = Scene::new([pool("p", 4.0), object("batch/v1", "Job", "a")].into_iter().chain(pods));
+    assert_eq!(scene.preview().adds(), "p+3");
+    scene.snapshot.controllers.clear();
+    assert_eq!(scene.preview().leaves(), [Code::GangIncomplete]);
+}
+
+#[test]
+fn a_finished_pod_has_used_its_part_of_a_booking() {
+    let template = object("v1", "PodTemplate", "worker").with(json!({"template": {"spec": pod("x", 3.0)["spec"]}}));
+    let request = object("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "job").spec(json!({
+        "provisioningClassName": "best-effort-atomic-scale-up.autoscaling.x-k8s.io",
+        "podSets": [{"podTemplateRef": {"name": "worker"}, "count": 2}]
+    }));
+    let mut scene = Scene::new([pool("p", 4.0), template, request]).with_nodes("p", 2);
+    let member = |name: &str, node: &str| {
+        running(name, 3.0, node).annotated("autoscaling.x-k8s.io/consume-provisioning-request", "job")
+    };
+    scene.settle().add([finished(member("a", "p-0")), running("other", 3.0, "p-0")]);
+    assert_eq!(scene.settle().group("p").target, 2);
+    scene.add([member("b", "p-1")]).settle();
+    assert!(scene.snapshot.provisioning_requests[&key("job")].since("BookingExpired").is_some());
+}
+
+#[test]
+fn a_gang_that_does_not_fit_gets_one_event() {
+    let pool = pool("p", 4.0).spec(json!({"maxSize": 5}));
+    let events = Scene::new([pool, group("a", 6)].into_iter().chain(members("a", 6))).live().events;
+    assert_eq!(events.iter().filter(|event| event.message.contains("gang-does-not-fit")).count(), 1);
+}
+
 #[test]
 fn no_member_of_a_gang_is_evicted_for_cost() {
     let kept = |least: u32| {

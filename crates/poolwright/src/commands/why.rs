@@ -83,7 +83,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let subject = named.map(|named| find(&cluster_report, named, &namespace)).transpose()?;
     let mut report = diagnosis::why(&cluster_report, subject.as_ref(), super::now()).ok_or_else(|| match &subject {
         Some(id) if cluster_report.facts.contains_key(id) => anyhow!(
-            "no {} can be stuck; ask about a pod, a workload, an HPA, a node, a pool or a PodDisruptionBudget",
+            "no {} can be stuck; ask about a pod, a workload, an HPA, a node, a pool, a PodDisruptionBudget or a ProvisioningRequest",
             id.kind
         ),
         Some(id) if cluster_report.visibility.denied.contains_key(&id.kind) => {

@@ -247,6 +247,10 @@ pub(crate) fn assumptions(description: &Description, scenario: &Scenario) -> Vec
             "pods whose scheduling is not modelled are placed like any other".into(),
         ),
         (
+            description.quotas.values().flat_map(|hard| hard.keys()).any(|entry| entry.contains("resource.k8s.io")),
+            "ResourceQuotas do not limit device claims".into(),
+        ),
+        (
             shapes().any(|shape| shape.gang.is_some()),
             "machines are bought for whole gangs, but their pods are bound one by one".into(),
         ),
