@@ -36,7 +36,8 @@ pub struct ClusterCache {
     parts: Option<Parts>,
     known: Vec<KnownNode>,
     made_nodes: crate::template_nodes::MadeNodes,
-    namespaces: BTreeMap<Symbol, Labels>,
+    /// `None` if nothing that is kept depends on them.
+    namespaces: Option<BTreeMap<Symbol, Labels>>,
     /// How far the snapshot's log of bindings has been read.
     position: Stamp,
 }
@@ -125,7 +126,8 @@ impl ClusterCache {
         let log = snapshot.pods.bindings();
         let changes = log.since(std::mem::replace(&mut self.position, log.position()));
         let parts = self.parts.take().filter(|parts| {
-            self.namespaces == snapshot.namespaces && !parts.topology.is_mostly_garbage(snapshot.pods.shapes().len())
+            self.namespaces.as_ref().is_none_or(|known| *known == snapshot.namespaces)
+                && !parts.topology.is_mostly_garbage(snapshot.pods.shapes().len())
         });
         let Some((parts, changes)) = parts.zip(changes) else {
             self.known.clear();
@@ -198,8 +200,8 @@ impl ClusterCache {
         cluster.nodes.truncate(count);
         cluster.topology.truncate(count);
         cluster.admitted.iter_mut().for_each(|admitted| admitted.known = count);
-        if self.namespaces != *cluster.topology.namespaces() {
-            self.namespaces = cluster.topology.namespaces().clone();
+        if self.namespaces.as_ref() != cluster.topology.namespaces_read() {
+            self.namespaces = cluster.topology.namespaces_read().cloned();
         }
         let topology = cluster.topology.with_namespaces(Cow::Owned(BTreeMap::new()));
         self.parts =

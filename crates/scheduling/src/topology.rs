@@ -160,6 +160,7 @@ type Label = (Symbol, Symbol);
 
 pub(crate) struct Topology<'a> {
     namespaces: Cow<'a, BTreeMap<Symbol, Labels>>,
+    reads_namespaces: bool,
     /// The snapshot's bound pods, and the ID of each node by name. Few are ever needed, so they are loaded on demand.
     pub bound_pods: Option<(&'a Pods, Arc<FxHashMap<Symbol, NodeId>>)>,
     /// Whether the pods' preferences for each other are counted.
@@ -195,6 +196,7 @@ impl<'a> Topology<'a> {
             namespaces,
             bound_pods: None,
             scores: false,
+            reads_namespaces: false,
             nodes: Vec::new(),
             classes: Vec::new(),
             class_ids: FxHashMap::default(),
@@ -210,8 +212,9 @@ impl<'a> Topology<'a> {
         }
     }
 
-    pub fn namespaces(&self) -> &BTreeMap<Symbol, Labels> {
-        &self.namespaces
+    /// The namespaces, if any count depends on their labels.
+    pub fn namespaces_read(&self) -> Option<&BTreeMap<Symbol, Labels>> {
+        self.reads_namespaces.then_some(&self.namespaces)
     }
 
     /// The same topology without its snapshot, whose namespaces these stand in for.
@@ -220,6 +223,7 @@ impl<'a> Topology<'a> {
             namespaces,
             bound_pods: None,
             scores: self.scores,
+            reads_namespaces: self.reads_namespaces,
             nodes: self.nodes,
             classes: self.classes,
             class_ids: self.class_ids,
@@ -457,6 +461,7 @@ impl<'a> Topology<'a> {
             self.load(key.matchers.first().and_then(shapes).unwrap_or_default());
         }
         let id = self.tallies.len();
+        self.reads_namespaces |= key.matchers.iter().any(|matcher| matcher.namespace_selector.is_some());
         let candidates: Vec<ClassId> = match self.rarest_labels(&key.matchers) {
             Some(labels) => {
                 labels.iter().for_each(|label| self.tallies_by_label.entry(label.clone()).or_default().push(id));

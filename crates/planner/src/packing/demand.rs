@@ -40,7 +40,9 @@ pub(crate) struct PodEquivalenceGroup<'a> {
 
 impl<'a> PodEquivalenceGroup<'a> {
     pub fn new(pod: &'a Pod, count: usize, cluster: &mut Cluster<'a>) -> Self {
-        let (placed, withheld, hostable, value, cursor) = Default::default();
+        // An empty `Rc` would be one more allocation for each group in each plan.
+        thread_local!(static UNKNOWN: Rc<[bool]> = Rc::default());
+        let ((placed, withheld, value, cursor), hostable) = (Default::default(), UNKNOWN.with(Rc::clone));
         Self {
             pod_info: if pod.node.is_some() { cluster.replacement(pod) } else { cluster.pod_info(pod) },
             pods: vec![pod; count],

@@ -140,7 +140,7 @@ pub(crate) fn plan<'a>(
             continue;
         }
         simulation.promised[node_id] = true;
-        match pod.controller().filter(|_| cluster_state.nodes[node_id].phase == NodePhase::Usable) {
+        match (cluster_state.nodes[node_id].phase == NodePhase::Usable).then(|| pod.controller()).flatten() {
             Some(_) if pod.node.is_some() => stranded_with_room.push(pod),
             Some(id) if !drained.is_empty() && has_hard_spread(pod) && pod.unschedulable => {
                 *awaiting_deletion.entry(id).or_default() += 1

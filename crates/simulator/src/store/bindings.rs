@@ -12,9 +12,18 @@ use crate::store::{
 
 pub(crate) type Turn = (Reverse<i32>, u64);
 
+/// What the scheduler needs to know to pass over an unschedulable pod without reading it.
+#[derive(Clone, Copy)]
+pub(crate) struct Refusal {
+    /// The scheduler's number for the pod's filter and requests.
+    pub size: usize,
+    pub follows_others: bool,
+}
+
 /// The pods that have no node.
 pub(crate) struct SchedulingQueue {
-    pub queue: BTreeMap<Turn, PodId>,
+    /// Any change to a pod clears its refusal.
+    pub queue: BTreeMap<Turn, (PodId, Option<Refusal>)>,
     pub untried: Vec<(Turn, PodId)>,
     /// Something has changed that may make an unschedulable pod fit.
     pub has_news: bool,
@@ -43,8 +52,14 @@ impl SchedulingQueue {
     }
 
     pub fn enqueue(&mut self, id: PodId, pod: &SimPod) {
-        self.queue.insert(turn(pod), id);
+        self.queue.insert(turn(pod), (id, None));
         self.untried.push((turn(pod), id));
+    }
+
+    pub fn set_refusal(&mut self, pod: &SimPod, refusal: Option<Refusal>) {
+        if let Some((_, own)) = pod.place.is_none().then(|| self.queue.get_mut(&turn(pod))).flatten() {
+            *own = refusal;
+        }
     }
 }
 

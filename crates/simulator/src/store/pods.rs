@@ -144,6 +144,7 @@ impl Store {
     }
 
     pub fn pod_changed(&mut self, id: PodId) {
+        self.scheduling_queue.set_refusal(&self.pods[id], None);
         let &SimPod { ref pod, workload, ref budgets, pinned, .. } = &self.pods[id];
         self.journal.push(pod.reference());
         self.journal

@@ -8,7 +8,11 @@ use scheduling::{NodeId, PodInfo};
 
 use crate::{
     components::scheduler::preemption::preempt_for,
-    store::{bindings::Turn, pods::PodId, state::Store},
+    store::{
+        bindings::{Refusal, Turn},
+        pods::PodId,
+        state::Store,
+    },
 };
 
 pub(crate) struct Scheduler {
@@ -20,6 +24,8 @@ pub(crate) struct Scheduler {
     pub leaves_pending: fn(&model::Pod) -> bool,
     /// By shape: the same, tolerating every reservation.
     admitted_to_reserved: FxHashMap<Shape, Shape>,
+    /// A number for each filter and requests for which there has been no room.
+    sizes: FxHashMap<(Interned<NodeFilter>, Resources), usize>,
 }
 
 /// What one pass over the pending pods has found out. Nodes do not change during a pass, and only lose room.
@@ -27,17 +33,13 @@ pub(crate) struct Scheduler {
 struct Pass {
     /// The shapes that fit on no node that is open to all pods.
     refused: FxHashSet<Shape>,
-    /// The same for any pod with this filter and these requests.
-    without_room: FxHashMap<Interned<NodeFilter>, FxHashSet<Resources>>,
+    /// The same for any pod of these sizes.
+    without_room: FxHashSet<usize>,
     /// By slot: the nodes that are reserved for it.
     reserved: Option<FxHashMap<Symbol, Vec<NodeId>>>,
 }
 
 impl Pass {
-    fn lacks_room_for(&self, shape: &Shape) -> bool {
-        self.without_room.get(&shape.filter).is_some_and(|sizes| sizes.contains(&shape.requests))
-    }
-
     fn reserved_for(&mut self, store: &Store, pod: &Pod) -> BTreeSet<NodeId> {
         if pod.reservations.is_empty() {
             return BTreeSet::new();
@@ -58,7 +60,19 @@ impl Pass {
 
 impl Scheduler {
     pub fn new() -> Self {
-        Self { cursor: 0, has_refused: false, leaves_pending: |_| false, admitted_to_reserved: FxHashMap::default() }
+        Self {
+            cursor: 0,
+            has_refused: false,
+            leaves_pending: |_| false,
+            admitted_to_reserved: FxHashMap::default(),
+            sizes: FxHashMap::default(),
+        }
+    }
+
+    /// The shape's size, if this pass has found no room for it.
+    fn size_without_room(&self, pass: &Pass, shape: &Shape) -> Option<usize> {
+        let known = || self.sizes.get(&(shape.filter.clone(), shape.requests.clone())).copied();
+        (!pass.without_room.is_empty()).then(known)?.filter(|size| pass.without_room.contains(size))
     }
 
     /// The nodes that fit the pod. In a large cluster the search stops once it has found a percentage of the nodes, and
@@ -83,21 +97,28 @@ impl Scheduler {
     /// One pass over the pods that may fit now.
     pub fn schedule(&mut self, store: &mut Store) {
         let waiting = &mut store.scheduling_queue;
-        let mut turns = std::mem::take(&mut waiting.untried);
+        let mut untried = std::mem::take(&mut waiting.untried);
+        untried.sort();
         let tries_all = std::mem::take(&mut waiting.has_news);
-        if tries_all {
-            turns = waiting.queue.iter().map(|(turn, id)| (*turn, *id)).collect();
-        }
-        turns.sort();
+        let turns = if tries_all {
+            Vec::from_iter(waiting.queue.iter().map(|(turn, (id, refusal))| (*turn, *id, *refusal)))
+        } else {
+            Vec::from_iter(untried.into_iter().map(|(turn, id)| (turn, id, None)))
+        };
         // A nominated pod's capacity is reserved against every pod of equal or lower priority.
         let (mut nominated, mut pass) = (BTreeMap::<PodId, (PodInfo, NodeId)>::new(), Pass::default());
         let (mut has_bound, mut has_follower) = (false, false);
-        for (turn, id) in turns {
+        for (turn, id, refusal) in turns {
+            let cannot_preempt = turn.0.0 <= store.scheduling_queue.lowest_priority;
+            if let Some(refusal) = refusal.filter(|own| cannot_preempt && pass.without_room.contains(&own.size)) {
+                has_follower |= refusal.follows_others;
+                continue;
+            }
             let Some(pod) = store.pods.get(id).filter(|pod| pod.place.is_none() && !pod.pod.gated) else { continue };
             let is_typical = pod.pinned.is_none() && pod.pod.claims.is_empty() && pod.pod.nominated_node.is_none();
             let shape = &pod.pod.shape;
             let follows = !(shape.affinity.is_empty() && shape.spreads.is_empty());
-            let is_hopeless = || shape.priority <= store.scheduling_queue.lowest_priority && pass.lacks_room_for(shape);
+            let is_hopeless = || cannot_preempt && self.size_without_room(&pass, shape).is_some();
             let is_refused = is_typical && (is_hopeless() || pass.refused.contains(shape));
             if !((is_refused && pod.pod.reservations.is_empty()) || (self.leaves_pending)(&pod.pod)) {
                 reserve_for_nominees(store, turn, id, &mut nominated);
@@ -114,6 +135,11 @@ impl Scheduler {
             if !std::mem::replace(&mut store.pods[id].pod.unschedulable, true) {
                 self.has_refused = true;
                 store.pod_changed(id);
+            }
+            let pod = &store.pods[id];
+            if is_typical && pod.pod.reservations.is_empty() && pod.pod.nominated_node.is_none() {
+                let size = self.size_without_room(&pass, &pod.pod.shape);
+                store.scheduling_queue.set_refusal(pod, size.map(|size| Refusal { size, follows_others: follows }));
             }
         }
         nominated.values().for_each(|(pod_info, node_id)| store.placements.unplace(pod_info, *node_id));
@@ -156,7 +182,7 @@ impl Scheduler {
             return first;
         }
         let shape = pod.pod.shape.clone();
-        let is_searched = !is_refused && !pass.lacks_room_for(&shape);
+        let is_searched = !is_refused && self.size_without_room(pass, &shape).is_none();
         let mut node_ids = if is_searched { self.feasible(store, &pod_info) } else { Vec::new() };
         // A nominee's room comes and goes during a pass, and devices can stand in for an extended resource.
         if is_searched
@@ -169,7 +195,9 @@ impl Scheduler {
                 cluster.free(node_id).covers(&shape.requests) && cluster.node_info(node_id).admits(&shape.filter)
             };
             if !store.node_ids.iter().any(has_room) {
-                pass.without_room.entry(shape.filter.clone()).or_default().insert(shape.requests.clone());
+                let next = self.sizes.len();
+                pass.without_room
+                    .insert(*self.sizes.entry((shape.filter.clone(), shape.requests.clone())).or_insert(next));
             }
         }
         let pod = &store.pods[id];
