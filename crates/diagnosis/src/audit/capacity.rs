@@ -28,6 +28,7 @@ pub(super) fn check(context: &Context<'_>) -> Vec<Finding> {
             findings.push(finding);
             continue;
         }
+        findings.extend(gang_does_not_fit(context, info));
         let homeless = info.running().filter(|pod| pod.is_pending() && !placed.contains(&pod.key)).count() as u32;
         findings.extend(deadlock(context, &mut simulation, info).filter(|_| homeless == 0));
         findings.extend(exceeds_capacity(context, &mut simulation, info, homeless));
@@ -110,6 +111,14 @@ fn fits_no_pool<'a>(
         Fix::advice("Add a pool that fits the pods, or change their requests, node selector or tolerations"),
     );
     Some(finding.showing(refusals.into_iter().map(|(reason, pools)| format!("pool {}: {reason}", some_of(&pools, 4)))))
+}
+
+fn gang_does_not_fit(context: &Context<'_>, info: &WorkloadInfo<'_>) -> Option<Finding> {
+    let pod = info.running().find(|pod| pod.is_pending() && pod.shape.gang.is_some() && context.has_node_pools())?;
+    let mut refused = context.plan().unplaceable.iter().filter(|(_, why)| why.code == Code::GangDoesNotFit);
+    let (_, why) = refused.find(|(pods, _)| pods.contains(&pod.key))?;
+    let fix = Fix::advice("Raise the limit that is named, or make the gang smaller");
+    Some(Finding::new(why.code, Severity::Warning, &info.id, &why.message, fix))
 }
 
 fn deadlock<'a>(

@@ -21,7 +21,7 @@ pub(crate) use volumes::recreate;
 use crate::{Report, context::Context};
 
 /// Every code that [`audit`] can report.
-pub const AUDIT_CODES: [Code; 37] = {
+pub const AUDIT_CODES: [Code; 38] = {
     use Code::*;
     [
         NoRequests,
@@ -33,6 +33,7 @@ pub const AUDIT_CODES: [Code; 37] = {
         PdbSelectsNothing,
         NoPdb,
         RolloutDeadlock,
+        GangDoesNotFit,
         HpaWithoutRequests,
         HpaReplicasConflict,
         HpaVpaConflict,

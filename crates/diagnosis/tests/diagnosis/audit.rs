@@ -29,6 +29,14 @@ fn of_workloads() -> Vec<Case> {
     vec![
         (NoRequests, vec![web(1).requesting(json!({"cpu": 1}))], vec![defaults]),
         (
+            GangDoesNotFit,
+            vec![
+                web(5).set("spec/template/metadata/labels/kueue.x-k8s.io~1pod-group-name", json!("g")),
+                pool("a", "a", 0, 1),
+            ],
+            vec![pool("a", "a", 0, 2)],
+        ),
+        (
             NoRequests,
             vec![web(1).requesting(json!({}))],
             vec![web(1).pod("containers/0/resources", json!({"limits": {"cpu": 1, "memory": "1Gi"}}))],
