@@ -1802,7 +1802,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: The operator's record of one launch, removal, replacement or reboot.
+        description: The operator's record of one launch, removal, replacement, drain or reboot.
         properties:
           spec:
             properties:

@@ -33,7 +33,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get]}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [nodepools.poolwright.dev]
+    resourceNames: [nodepools.poolwright.dev, nodeoperations.poolwright.dev]
     verbs: [get]
   # Only `control-plane` reads these.
   - {nonResourceURLs: [/metrics], verbs: [get]}

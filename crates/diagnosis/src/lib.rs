@@ -23,6 +23,6 @@ pub use finding::{Finding, Prospect, Report, Severity};
 pub use fix::{Command, Fix, Remedy};
 pub use node_view::{NodeRow, PodRow, pod_rows};
 pub use overview::{Load, Overview, overview};
-pub use rightsize::{Fleet, Policy, Recommendation, Rightsizing, rightsize};
+pub use rightsize::{A_DAY, Fleet, Policy, Recommendation, Rightsizing, rightsize};
 pub use upgrade::{Upgrade, check_upgrade};
 pub use why::why;

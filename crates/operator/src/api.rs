@@ -152,8 +152,8 @@ impl Api {
         self.resource(&ApiResource::erase::<K>(&()), namespace)
     }
 
-    pub async fn pool_crd(&self) -> Result<Value, Failure> {
-        decode(&self.typed::<CustomResourceDefinition>(None).get(POOL_CRD).await?)
+    pub async fn crd(&self, name: &str) -> Result<Value, Failure> {
+        decode(&self.typed::<CustomResourceDefinition>(None).get(name).await?)
     }
 
     pub async fn version(&self) -> Result<Symbol, Failure> {

@@ -98,25 +98,27 @@ async fn check_crds(api: &Api, server: &str) -> Result<()> {
             Ok(_) => {}
         }
     }
-    check_pool_schema(api, server).await
+    check_schemas(api, server).await
 }
 
-/// The API server silently drops fields that an older CRD lacks, and the planner relies on a pool's stored status.
-async fn check_pool_schema(api: &Api, server: &str) -> Result<()> {
-    let installed = match api.pool_crd().await {
-        Ok(installed) => installed,
-        Err(Failure { status: Some(403), .. }) => return Ok(()),
-        Err(failure) => bail!("cannot read the CRD {POOL_CRD} at {server}: {failure}"),
-    };
+/// The API server silently drops fields that an older CRD lacks, and the planner relies on what it has stored.
+async fn check_schemas(api: &Api, server: &str) -> Result<()> {
     let schema = "/spec/versions/0/schema/openAPIV3Schema";
-    let wanted = objects::crd::definitions().into_iter().find(|own| own["metadata"]["name"] == POOL_CRD);
-    match wanted.and_then(|own| missing_field(own.pointer(schema)?, installed.pointer(schema)?)) {
-        Some(field) => bail!(
-            "the NodePool CRD is older than this release, and lacks {field}; \
-             run `poolwright crds | kubectl apply --server-side --force-conflicts -f -`"
-        ),
-        None => Ok(()),
+    for (kind, name) in [("NodePool", POOL_CRD), ("NodeOperation", "nodeoperations.poolwright.dev")] {
+        let installed = match api.crd(name).await {
+            Ok(installed) => installed,
+            Err(Failure { status: Some(403), .. }) => continue,
+            Err(failure) => bail!("cannot read the CRD {name} at {server}: {failure}"),
+        };
+        let wanted = objects::crd::definitions().into_iter().find(|own| own["metadata"]["name"] == name);
+        if let Some(field) = wanted.and_then(|own| missing_field(own.pointer(schema)?, installed.pointer(schema)?)) {
+            bail!(
+                "the {kind} CRD is older than this release, and lacks {field}; \
+                 run `poolwright crds | kubectl apply --server-side --force-conflicts -f -`"
+            );
+        }
     }
+    Ok(())
 }
 
 fn missing_field(wanted: &Value, installed: &Value) -> Option<String> {

@@ -120,7 +120,7 @@ impl Watcher {
             deletion_timestamp: Option<String>,
         }
         if self.kind == Kind::NodePool && decode::<Pool>(object.get())?.metadata.deletion_timestamp.is_some() {
-            let is_going = match self.api.pool_crd().await {
+            let is_going = match self.api.crd(crate::api::POOL_CRD).await {
                 Err(Failure { status: Some(404), .. }) => true,
                 answer => answer?["metadata"]["deletionTimestamp"].is_string(),
             };

@@ -27,10 +27,15 @@ pub(super) fn check(subject: &Subject<'_>) -> Vec<Check> {
     let fullest = subject.counts.pods_by_node.values().max().map_or(0.0, |pods| *pods as f64);
     let mut parts = sizes
         .map(|(what, count, _)| {
-            count.map_or(format!("an unknown number of {what}"), |count| format!("{count:.0} {what}"))
+            count.map_or(format!("an unknown number of {what}"), |count| {
+                model::counted(count.round() as usize, what.trim_end_matches('s'))
+            })
         })
         .to_vec();
-    parts.extend((mean.max(fullest) > 0.0).then(|| format!("and a node with {:.0} pods or more", mean.max(fullest))));
+    parts.extend(
+        (mean.max(fullest) > 0.0)
+            .then(|| format!("and a node with {} or more", model::counted(mean.max(fullest).round() as usize, "pod"))),
+    );
     let threshold = "80% of 5,000 nodes, 150,000 pods or 300,000 containers; or over 110 pods on a node";
     let advice = "Kubernetes is tested only up to those sizes. Delete finished pods, prefer fewer and larger nodes \
         and pods, and split the cluster by team or region before it reaches them";

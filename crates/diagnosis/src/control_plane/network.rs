@@ -45,7 +45,11 @@ fn dns_cache(subject: &Subject<'_>) -> Check {
             "the nodes and the DaemonSets; a dump with no DaemonSet may have left them out",
         );
     };
-    let measured = format!("the cluster's {nodes:.0} nodes have {} DNS cache", if has_cache { "a" } else { "no" });
+    let measured = format!(
+        "the cluster has {}, and {} node-local DNS cache",
+        model::counted(nodes.round() as usize, "node"),
+        if has_cache { "a" } else { "no" }
+    );
     let advice = "Install NodeLocal DNSCache, which answers most queries on the node, and keeps them out of conntrack";
     let check = Check::new(
         Code::NoNodeLocalDns,

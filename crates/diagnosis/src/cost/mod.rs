@@ -38,6 +38,8 @@ pub struct PendingCost {
     pub nodes: u32,
     /// `None` if a node has no price.
     pub hourly: Option<Money>,
+    /// The nodes that pools lack for their size. They would come in any case, and may hold some of the pods.
+    pub nodes_for_size: u32,
 }
 
 /// `simulate` runs a cluster until it comes to rest.
@@ -50,7 +52,10 @@ pub fn cost(
     let context = Context::new(cluster_report, now);
     let pods = context.snapshot.pods.pending().len();
     let launches = if pods > 0 { planner::growth(context.snapshot, context.now).launches } else { Vec::new() };
+    let for_size =
+        launches.iter().filter(|own| matches!(own.reason.code, model::Code::BelowMinimum | model::Code::BelowSize));
     let launches = launches.iter().filter(|launch| launch.reason.code == model::Code::PendingPods);
+    let for_pods = |launch: &planner::Launch| launch.nodes.saturating_sub(launch.for_headroom);
     let (method, savings) = savings::estimate(&context, question, simulate);
     let mut unseen = crate::visibility::of_input(&context).0;
     let is_unpooled = |(node, summary): &(&&model::Node, &planner::NodeSummary)| {
@@ -67,8 +72,9 @@ pub fn cost(
         method,
         pending: PendingCost {
             pods,
-            nodes: launches.clone().map(|launch| launch.nodes).sum(),
-            hourly: launches.map(|launch| Some(launch.hourly_price? * launch.nodes.into())).sum(),
+            nodes: launches.clone().map(for_pods).sum(),
+            hourly: launches.map(|launch| Some(launch.hourly_price? * for_pods(launch).into())).sum(),
+            nodes_for_size: for_size.map(|launch| launch.nodes).sum(),
         },
         unseen,
     }

@@ -16,7 +16,7 @@ use crate::{Command, Remedy, context::Context, workload_info::WorkloadInfo};
 /// A smaller change is not worth a rollout.
 const LEAST_CHANGE: f64 = 0.1;
 /// A shorter history misses daily peaks.
-const A_DAY: Duration = Duration::from_hours(24);
+pub const A_DAY: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {

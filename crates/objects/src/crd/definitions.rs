@@ -120,7 +120,7 @@ pub fn definitions() -> Vec<Value> {
         }],
     });
     let operation = json!({
-        "type": "object", "description": "The operator's record of one launch, removal, replacement or reboot.",
+        "type": "object", "description": "The operator's record of one launch, removal, replacement, drain or reboot.",
         "required": ["spec", "status"],
         "properties": {"spec": schema::<OperationSpec>(), "status": schema::<OperationStatus>()},
     });

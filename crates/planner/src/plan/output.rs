@@ -93,6 +93,10 @@ pub struct Launch {
     pub capacity: model::Resources,
     /// The price of one node.
     pub hourly_price: Option<Money>,
+    /// How many of the nodes are for headroom.
+    pub for_headroom: u32,
+    /// Whether an unused commitment covers such a node.
+    pub is_committed: bool,
     pub reason: Reason,
 }
 

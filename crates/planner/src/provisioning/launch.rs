@@ -109,8 +109,9 @@ fn order(
     let least = pool.bounds().0;
     let replaces: Vec<_> =
         pool.pending_replacements.iter().take(order.nodes as usize).map(|&name| name.clone()).collect();
-    let reason = match (order.pods.len(), pool.sizing) {
-        _ if order.is_for_headroom => Reason::new(Code::Headroom, "for headroom"),
+    let is_for_headroom = order.for_headroom > 0 && order.for_headroom >= order.nodes;
+    let mut reason = match (order.pods.len(), pool.sizing) {
+        _ if is_for_headroom => Reason::new(Code::Headroom, "for headroom"),
         (0, _) if replaces.is_empty() && cluster_state.node_pool(pool).interrupted > 0 => {
             Reason::new(Code::Interrupted, "to replace nodes that are being reclaimed")
         }
@@ -129,6 +130,9 @@ fn order(
         }
         (count, _) => Reason::new(Code::PendingPods, format!("for {}", counted(count, "pending pod"))),
     };
+    if order.for_headroom > 0 && !is_for_headroom {
+        reason.message += ", and headroom";
+    }
     start(cluster_state, pool, order, reason, replaces, builder);
 }
 
@@ -195,6 +199,8 @@ pub(crate) fn start(
             .map_or_else(|| model::CapacityType::of(&pool.template.base().labels), |own| own.capacity_type),
         capacity: pool.template.capacity.clone(),
         hourly_price: pool.template.price,
+        for_headroom: order.for_headroom,
+        is_committed: cluster_state.node_pool(pool).commitments.covers(pool),
         reason,
     });
 }

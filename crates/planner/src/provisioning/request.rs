@@ -12,7 +12,8 @@ pub(crate) struct ScaleUpRequest<'a> {
     pub layout: Vec<NodeAssignment>,
     /// The nodes that the new nodes replace.
     pub swaps: Vec<Symbol>,
-    pub is_for_headroom: bool,
+    /// How many of the nodes are for headroom.
+    pub for_headroom: u32,
     /// The most that any of the new nodes must hold.
     pub load: model::Resources,
     /// The launch that ran out of stock, and whose machines these are.
@@ -28,7 +29,8 @@ impl<'a> ScaleUpRequest<'a> {
             left -= nodes;
             (nodes > 0).then(|| NodeAssignment { nodes, pods: assignment.pods.clone() })
         });
-        ScaleUpRequest { nodes, layout: layout.collect(), ..self.clone() }
+        let for_headroom = self.for_headroom.saturating_sub(self.nodes.saturating_sub(nodes));
+        ScaleUpRequest { nodes, for_headroom, layout: layout.collect(), ..self.clone() }
     }
 }
 

@@ -163,7 +163,7 @@ pub(crate) fn plan<'a>(
     if !placeholders.is_empty() && cluster_state.rate_limit.pause.is_none() && !batch.is_open {
         buy_headroom(cluster_state, &mut packer, placeholders, builder);
         for (order, &nodes) in orders.iter_mut().zip(&packer.room.added) {
-            (order.is_for_headroom, order.nodes) = (order.nodes == 0, nodes);
+            (order.for_headroom, order.nodes) = (nodes.saturating_sub(order.nodes), nodes);
         }
     }
     if is_repacked {

@@ -15,9 +15,6 @@ use crate::{
     terminal::{self, Format, Page},
 };
 
-/// A shorter history may miss the daily peak.
-const A_DAY: Duration = Duration::from_hours(23);
-
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -110,7 +107,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         margin: arguments.margin,
     };
     let outcome = diagnosis::rightsize(&cluster_report, &usage, origin.namespace.as_deref(), policy, super::now());
-    if outcome.history < A_DAY && !outcome.recommendations.is_empty() {
+    if outcome.history < diagnosis::A_DAY && !outcome.recommendations.is_empty() {
         let advice = if arguments.prometheus.is_some() { "" } else { ". Use --prometheus for a longer history" };
         notes.warn(format!(
             "only {} of history was measured, which misses daily peaks, so no patch lowers a memory request{advice}",

@@ -14,7 +14,7 @@ const SHOWN: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A pod, workload, HPA, node, pool or PodDisruptionBudget, like deployment/web [default: whatever is stuck]
+    /// A pod, workload, HPA, node, pool, PodDisruptionBudget or ProvisioningRequest, like deployment/web [default: whatever is stuck]
     #[arg(value_name = "KIND/NAME", num_args = 0..=2)]
     subject: Vec<String>,
     #[command(flatten)]

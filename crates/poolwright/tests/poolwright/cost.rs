@@ -167,3 +167,38 @@ fn no_name_becomes_a_formula_or_markup() {
     let html = with("cost -o html", BY_TYPE, &cluster).stdout;
     assert!(html.contains("&lt;img src=x&gt;") && !html.contains("<img"));
 }
+
+/// The standard output on one line.
+fn said(line: &str, input: &str) -> String {
+    Vec::from_iter(run(&Vec::from_iter(line.split(' ')), input).stdout.split_whitespace()).join(" ")
+}
+
+#[test]
+fn nodes_for_headroom_commitments_and_minimum_sizes_are_named_as_such() {
+    let own = |kind: &str, name: &str, spec: Value| {
+        json!({"apiVersion": "poolwright.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+            .to_string()
+    };
+    let room = json!({"cpu": 16, "podSize": {"cpu": 4}, "nodeSelector": {"example.com/profile": "memory"}, "tolerates": ["example.com/profile"]});
+    let headroom = own("Autoscaler", "default", json!({"headroom": [room]}));
+    let plan = said("plan -f examples/incidents -f -", &headroom);
+    assert!(
+        plan.contains("1 pending pod, and headroom") && plan.contains("because of the headroom on memory"),
+        "{plan}"
+    );
+    let cost = said("cost -f examples/incidents -f -", &headroom);
+    assert!(cost.contains("need 1 more node") && cost.contains("would also add 2 nodes"), "{cost}");
+
+    let any = json!([{"key": "poolwright.dev/capacity-type", "operator": "In", "values": ["spot", "on-demand"]}]);
+    let spec =
+        json!({"autoscaling": true, "maxSize": 50, "requirements": any, "committed": [{"hourlyAmount": "4.50"}]});
+    let line = "plan -f - -f examples/flexible/shop.yaml --prices examples/flexible/catalogue.csv";
+    let plan = said(line, &own("NodePool", "general", spec));
+    assert!(plan.contains("because of the commitments of general"), "{plan}");
+}
+
+#[test]
+fn a_simulated_node_without_a_type_label_has_its_pools_price() {
+    let outcome = run(&["simulate", "-f", "crates/poolwright/tests/dump.yaml", "--duration", "1m", "-o", "json"], "");
+    assert_eq!(outcome.report()["hourlyCost"]["unpricedNodes"], 0);
+}

@@ -94,6 +94,10 @@ pub fn summary(report: &CostReport) -> Vec<String> {
             counted(pending.nodes as usize, "more node")
         ));
     }
+    if pending.nodes_for_size > 0 {
+        let nodes = counted(pending.nodes_for_size as usize, "node");
+        lines.push(format!("Pools that are below their size would also add {nodes}; `plan` gives the whole cost."));
+    }
     if report.method == Method::FirstRound {
         lines.push("The cluster is too large to simulate here, so the savings are those of one round. `simulate` shows how far further rounds go.".into());
     }

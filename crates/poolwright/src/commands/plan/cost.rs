@@ -37,29 +37,36 @@ pub fn obstacle_document(obstacle: &Obstacle) -> Value {
     })
 }
 
+/// The words that go before the names of the pools or nodes.
+fn cause_of(code: Code) -> String {
+    match code {
+        Code::BelowMinimum | Code::PoolAtMinimum => "the minSize of".into(),
+        Code::BelowSize | Code::AtSize => "the fixed size of".into(),
+        Code::Headroom => "the headroom on".into(),
+        other => format!("{other} on"),
+    }
+}
+
 /// The main reason why the plan costs more than the bound.
 fn excuse(plan: &Plan, savings: &Savings, bound: Money) -> String {
     let (excess, after) = (plan.cost.after + bound * -1, plan.cost.after);
     let by_consolidation = savings.with_consolidation.map_or(Money(0), |lower| after + lower * -1);
-    let for_size = plan
-        .launches
-        .iter()
-        .filter(|launch| matches!(launch.reason.code, Code::BelowMinimum | Code::BelowSize | Code::Headroom));
-    let of_launches = for_size.map(|launch| {
-        (launch.reason.code, launch.hourly_price.unwrap_or_default() * launch.nodes.into(), &launch.pool)
-    });
-    let of_nodes = savings
-        .obstacles
-        .iter()
-        .map(|own| (own.reason.code, own.unused, own.object.as_ref().map_or(&own.nodes[0], |id| &id.key.name)));
-    let mut by_cause = BTreeMap::<String, (Money, Vec<_>)>::new();
-    for (code, worth, name) in of_launches.chain(of_nodes) {
-        let cause = match code {
-            Code::BelowMinimum | Code::PoolAtMinimum => "the minSize of".into(),
-            Code::BelowSize | Code::AtSize => "the fixed size of".into(),
-            Code::Headroom => "the headroom on".into(),
-            other => format!("{other} on"),
+    let of_launches = plan.launches.iter().flat_map(|launch| {
+        let cause = match launch.reason.code {
+            code @ (Code::BelowMinimum | Code::BelowSize) => Some(cause_of(code)),
+            _ => launch.is_committed.then(|| "the commitments of".into()),
         };
+        let others = launch.nodes.saturating_sub(launch.for_headroom);
+        let parts = [(cause, others), (Some(cause_of(Code::Headroom)), launch.for_headroom)];
+        parts.into_iter().filter(|(_, nodes)| *nodes > 0).filter_map(|(cause, nodes)| {
+            Some((cause?, launch.hourly_price.unwrap_or_default() * nodes.into(), &launch.pool))
+        })
+    });
+    let of_nodes = savings.obstacles.iter().map(|own| {
+        (cause_of(own.reason.code), own.unused, own.object.as_ref().map_or(&own.nodes[0], |id| &id.key.name))
+    });
+    let mut by_cause = BTreeMap::<String, (Money, Vec<_>)>::new();
+    for (cause, worth, name) in of_launches.chain(of_nodes) {
         let (sum, names) = by_cause.entry(cause).or_default();
         *sum = *sum + worth;
         names.extend((!names.contains(&name)).then_some(name));

@@ -43,16 +43,16 @@ pub struct Arguments {
     #[arg(long, value_name = "PATH", num_args = 1..)]
     compare: Vec<PathBuf>,
     /// Lose this zone permanently. Repeatable
-    #[arg(long, value_name = "ZONE", help_heading = "Without a Scenario")]
+    #[arg(long, value_name = "ZONE", help_heading = "Events, with or without a Scenario")]
     lose_zone: Vec<String>,
     /// Drain this node, and expect that to finish. Repeatable
-    #[arg(long, value_name = "NODE", value_parser = super::node_name, help_heading = "Without a Scenario")]
+    #[arg(long, value_name = "NODE", value_parser = super::node_name, help_heading = "Events, with or without a Scenario")]
     drain: Vec<String>,
     /// Roll out a new revision, and expect that to finish. Repeatable
-    #[arg(long, value_name = "KIND/NAME", help_heading = "Without a Scenario")]
+    #[arg(long, value_name = "KIND/NAME", help_heading = "Events, with or without a Scenario")]
     rollout: Vec<String>,
     /// Scale a workload. Repeatable
-    #[arg(long, value_name = "KIND/NAME=N", help_heading = "Without a Scenario")]
+    #[arg(long, value_name = "KIND/NAME=N", help_heading = "Events, with or without a Scenario")]
     scale: Vec<String>,
 }
 

@@ -59,9 +59,11 @@ async fn a_version_ahead_of_the_api_server_rolls_nothing_and_the_pool_still_grow
 #[tokio::test]
 async fn the_operator_does_not_start_on_a_crd_that_would_drop_what_it_stores() {
     let cluster = Cluster::start().await;
-    let path = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/heldSize/properties/minSize";
-    let patch = json!([{"op": "remove", "path": path}]);
-    cluster.shell(&format!("kubectl patch crd nodepools.poolwright.dev --type json -p '{patch}'")).await;
-    let outcome = cluster.command("run").await;
-    assert!(outcome.status != 0 && outcome.stderr.contains("lacks status.heldSize.minSize"), "{}", outcome.stderr);
+    for (plural, field) in [("nodeoperations", "spec.follows"), ("nodepools", "status.heldSize.minSize")] {
+        let path = format!("/spec/versions/0/schema/openAPIV3Schema/properties/{}", field.replace('.', "/properties/"));
+        let patch = json!([{"op": "remove", "path": path}]);
+        cluster.shell(&format!("kubectl patch crd {plural}.poolwright.dev --type json -p '{patch}'")).await;
+        let outcome = cluster.command("run").await;
+        assert!(outcome.status != 0 && outcome.stderr.contains(&format!("lacks {field}")), "{}", outcome.stderr);
+    }
 }

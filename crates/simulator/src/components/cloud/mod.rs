@@ -96,6 +96,7 @@ pub(crate) fn price(store: &Store, pool: Option<&Symbol>, node_type: Option<&Sym
     if spec.is_some_and(|spec| spec.is_spot) {
         return of_pool;
     }
+    let node_type = node_type.or(spec.and_then(|spec| spec.machine_spec.node_type.as_ref()));
     of_pool.or_else(|| {
         settings
             .map_or_else(|| catalogue::find(node_type?, &[]), |settings| settings.node_type(node_type?, None))?
