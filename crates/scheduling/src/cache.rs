@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::{
     Cluster, NodeId, NodeInfo,
     cluster::{Admitted, NodeEntry},
+    node_info::renumber,
     topology::Topology,
 };
 
@@ -35,21 +36,11 @@ pub struct ClusterCache {
     /// `None` while a cluster has them.
     parts: Option<Parts>,
     known: Vec<KnownNode>,
-    made_nodes: crate::template_nodes::MadeNodes,
+    made_nodes: crate::made_nodes::MadeNodes,
     /// `None` if nothing that is kept depends on them.
     namespaces: Option<BTreeMap<Symbol, Labels>>,
     /// How far the snapshot's log of bindings has been read.
     position: Stamp,
-}
-
-/// Moves each item to its new position, and fills the other positions. The origins must be in ascending order.
-pub(crate) fn renumber<T>(items: &mut Vec<T>, origins: &[Option<NodeId>], mut new: impl FnMut(NodeId) -> T) {
-    // The spare room is for the nodes that a plan adds.
-    let room = Vec::with_capacity(origins.len() + origins.len() / 8 + 32);
-    let mut old = std::mem::replace(items, room).into_iter().enumerate();
-    items.extend(origins.iter().enumerate().map(|(id, origin)| {
-        origin.and_then(|origin| old.find(|(at, _)| *at == origin)).map_or_else(|| new(id), |(_, item)| item)
-    }));
 }
 
 impl<'a> Cluster<'a> {

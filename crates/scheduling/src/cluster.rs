@@ -76,7 +76,7 @@ pub struct Cluster<'a> {
     /// The nodes whose pods or presence have been changed.
     changed: Vec<NodeId>,
     pub(crate) has_drained: bool,
-    pub(crate) made_nodes: crate::template_nodes::MadeNodes,
+    pub(crate) made_nodes: crate::made_nodes::MadeNodes,
     pub(crate) topology: Topology<'a>,
     pub(crate) ledger: VolumeBinder<'a>,
     pub(crate) devices: DeviceLedger<'a>,

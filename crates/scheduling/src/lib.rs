@@ -10,6 +10,7 @@ mod devices;
 mod failure;
 mod filter;
 mod fit;
+mod made_nodes;
 mod node_info;
 mod score;
 mod template_nodes;

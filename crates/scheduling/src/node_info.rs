@@ -46,3 +46,13 @@ impl NodeInfo {
             && filter.selects(&self.name, &self.labels)
     }
 }
+
+/// Moves each item to its new position, and fills the other positions. The origins must be in ascending order.
+pub(crate) fn renumber<T>(items: &mut Vec<T>, origins: &[Option<NodeId>], mut new: impl FnMut(NodeId) -> T) {
+    // The spare room is for the nodes that a plan adds.
+    let room = Vec::with_capacity(origins.len() + origins.len() / 8 + 32);
+    let mut old = std::mem::replace(items, room).into_iter().enumerate();
+    items.extend(origins.iter().enumerate().map(|(id, origin)| {
+        origin.and_then(|origin| old.find(|(at, _)| *at == origin)).map_or_else(|| new(id), |(_, item)| item)
+    }));
+}

@@ -11,7 +11,7 @@ use model::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::{NodeId, NodeInfo, cache::renumber};
+use crate::{NodeId, NodeInfo, node_info::renumber};
 
 pub(crate) type ClassId = usize;
 pub(crate) type TallyId = usize;

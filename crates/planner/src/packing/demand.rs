@@ -15,6 +15,8 @@ use crate::{
 const SCHEDULER_WAIT: std::time::Duration = std::time::Duration::from_secs(30);
 /// How long a non-default scheduler gets to use a node that has room for its pod.
 pub(crate) const OTHER_SCHEDULER_WAIT: std::time::Duration = std::time::Duration::from_mins(10);
+/// How long a pod's ResourceClaim may take to be created before an event says so.
+const CLAIM_WAIT: std::time::Duration = std::time::Duration::from_secs(30);
 const DECLINED_FOR: std::time::Duration = std::time::Duration::from_hours(6);
 
 pub(crate) struct PodEquivalenceGroup<'a> {
@@ -174,7 +176,9 @@ pub(crate) fn gather<'a>(
         demand.newest = demand.newest.max(pod.created);
         let of_gang = || refusals.get(pod.shape.gang.as_ref()?).map(|why| (why.code, why.message.as_str()));
         if let Some((code, message)) = exclusion(cluster_state, pod, builder).or_else(of_gang) {
-            let is_stuck = matches!(code, Code::GangDoesNotFit | Code::DeviceClaimMissing);
+            // Every pod lacks its claim for a moment.
+            let is_stuck = code == Code::GangDoesNotFit
+                || (code == Code::DeviceClaimMissing && builder.reached(pod.created + CLAIM_WAIT));
             // One pod speaks for all that have the same reason.
             if is_stuck && !excluded.iter().any(|(_, reason)| reason.message == message) {
                 builder.plan.events.push(super::explain::no_scale_up(pod, &Reason::new(code, message)));

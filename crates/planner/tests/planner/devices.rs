@@ -50,6 +50,7 @@ fn no_node_is_bought_until_the_pods_claim_has_been_created() {
     let untried = user("a").with(json!({"status": {"conditions": []}}));
     let mut scene = Scene::new([gpu_pool(), class(), template(claim(1)), untried.clone()]);
     assert_eq!(outcome(&scene), (0, Some(Code::DeviceClaimMissing)));
+    assert!(!scene.wait("20s").told("NotTriggerScaleUp") && scene.wait("20s").told("NotTriggerScaleUp"));
     let made = json!({"status": {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "a-gpu"}]}});
     scene.add([untried.with(made), object(DRA, "ResourceClaim", "a-gpu").spec(claim(1))]);
     assert_eq!(outcome(&scene), (1, None));

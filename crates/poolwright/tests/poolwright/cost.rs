@@ -179,7 +179,7 @@ fn nodes_for_headroom_commitments_and_minimum_sizes_are_named_as_such() {
         json!({"apiVersion": "poolwright.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
             .to_string()
     };
-    let room = json!({"cpu": 16, "podSize": {"cpu": 4}, "nodeSelector": {"example.com/profile": "memory"}, "tolerates": ["example.com/profile"]});
+    let room = json!({"cpu": 16, "memory": "4Gi", "podSize": {"cpu": 4, "memory": "1Gi"}, "nodeSelector": {"example.com/profile": "memory"}, "tolerates": ["example.com/profile"]});
     let headroom = own("Autoscaler", "default", json!({"headroom": [room]}));
     let plan = said("plan -f examples/incidents -f -", &headroom);
     assert!(
