@@ -77,7 +77,7 @@ impl ClusterCache {
         );
         let of_a_kubelet = || snapshot.nodes.values().next()?.kubelet_version.as_deref();
         let minor = snapshot.api_server_version.as_deref().or_else(of_a_kubelet).and_then(model::minor_version);
-        cluster.devices.loses_counters = minor.is_some_and(|minor| minor < 36);
+        cluster.devices.loses_counters = minor.is_none_or(|minor| minor < 36);
         cluster.made_nodes = std::mem::take(&mut self.made_nodes);
         let new_shapes = self.follow_pods(&mut cluster, snapshot, &ids);
         self.follow_names(&mut cluster, snapshot);

@@ -53,7 +53,7 @@ fn kueues_group_counts_as_a_whole_while_it_is_created_bound_or_deleted() {
         let pods = replicas("a", pending, 3.0).chain(first).map(|pod| of_kueue(pod, total));
         scene.add(pods).preview().launches.iter().map(|launch| launch.nodes).sum::<u32>()
     };
-    let first = || running("first", 3.0, "p-0");
+    let first = || running("first", 3.0, "p-1");
     assert_eq!([added("5", 5, None), added("6", 5, None)], [4, 0]);
     assert_eq!([added("5", 4, Some(first())), added("6", 5, Some(first()))], [4, 0]);
     assert_eq!(added("6", 5, Some(finished(first()))), 4);
@@ -68,7 +68,7 @@ fn nothing_is_bought_for_the_last_pods_of_a_deleted_job() {
     let mut scene = Scene::new([pool("p", 4.0), object("batch/v1", "Job", "a")].into_iter().chain(pods));
     assert_eq!(scene.preview().adds(), "p+3");
     scene.snapshot.controllers.clear();
-    assert_eq!(scene.preview().leaves(), [Code::GangIncomplete]);
+    assert_eq!(scene.preview().leaves(), [Code::GangIncomplete; 3]);
 }
 
 #[test]
@@ -82,9 +82,9 @@ fn a_finished_pod_has_used_its_part_of_a_booking() {
     let member = |name: &str, node: &str| {
         running(name, 3.0, node).annotated("autoscaling.x-k8s.io/consume-provisioning-request", "job")
     };
-    scene.settle().add([finished(member("a", "p-0")), running("other", 3.0, "p-0")]);
+    scene.settle().add([finished(member("a", "p-1")), running("other", 3.0, "p-1")]);
     assert_eq!(scene.settle().group("p").target, 2);
-    scene.add([member("b", "p-1")]).settle();
+    scene.add([member("b", "p-2")]).settle();
     assert!(scene.snapshot.provisioning_requests[&key("job")].since("BookingExpired").is_some());
 }
 

@@ -71,7 +71,7 @@ impl DeviceNeeds {
 impl<'a> DeviceLedger<'a> {
     pub fn new(devices: Cow<'a, Devices>) -> Self {
         let (taken, held, unnamed, lifted) = Default::default();
-        let mut ledger = Self { devices, loses_counters: false, taken, held, unnamed, lifted };
+        let mut ledger = Self { devices, loses_counters: true, taken, held, unnamed, lifted };
         let allocated =
             ledger.devices.claims.iter().filter_map(|(key, claim)| Some((key.clone(), claim.allocation.clone()?)));
         for (key, allocation) in Vec::from_iter(allocated) {
