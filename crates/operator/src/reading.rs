@@ -111,8 +111,8 @@ impl Connection {
             // Few users may read it, and it is only evidence.
             let status = self.api.typed::<ConfigMap>(Some("kube-system")).get(objects::AUTOSCALER_STATUS).await;
             inventory.add_config_map(&status.unwrap_or_default().parse().unwrap_or_default());
-            inventory.set_api_server_version(self.api.version().await.ok());
         }
+        inventory.set_api_server_version(self.api.version().await.ok());
         Ok(())
     }
 }
