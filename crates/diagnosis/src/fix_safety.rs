@@ -35,7 +35,7 @@ impl<'a> Context<'a> {
         let is_precious = |pod: &Pod| {
             pod.ready
                 && pod.empty_dir
-                && (pod.safe_to_evict == Some(SafeToEvict::No) || pod.undisturbed_until.is_some())
+                && (pod.safe_to_evict == Some(SafeToEvict::No) || pod.options.undisturbed_until.is_some())
         };
         if reach != Reach::Object && info.running().any(is_precious) {
             return Some(format!(

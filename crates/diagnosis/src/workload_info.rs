@@ -100,7 +100,7 @@ pub(crate) fn gather(cluster_report: &ClusterReport) -> BTreeMap<ObjectRef, Work
             (
                 &pod.shape,
                 pod.safe_to_evict.map(|mark| mark as u8),
-                &pod.local_volume,
+                &pod.options.local_volume,
                 stands_alone().then_some(&pod.key),
             )
         });

@@ -90,8 +90,8 @@ pub use operation::{
 };
 pub use overload::Overload;
 pub use pod::{
-    AffinityTerm, Controller, DeletionCost, DisruptionBudget, HostPort, IntOrPercent, NodeFilter, Owner, Pod, PodPhase,
-    PodRole, PodShape, Preferences, Release, SafeToEvict, Shape, Spread, Unmodelled,
+    AffinityTerm, Controller, DeletionCost, DisruptionBudget, HostPort, IntOrPercent, NodeFilter, Owner, Pod,
+    PodOptions, PodPhase, PodRole, PodShape, Preferences, Release, SafeToEvict, Shape, Spread, Unmodelled,
 };
 pub use pod_autoscaler::{
     ContainerPolicy, HorizontalAutoscaler, Metric, MetricSource, MetricTarget, ScalingPolicy, ScalingRules,

@@ -221,6 +221,17 @@ pub struct Owner {
     pub name: Symbol,
 }
 
+/// The larger fields that nearly all pods have in common. They are shared, because pods are most of the operator's memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodOptions {
+    pub grace: Duration,
+    /// A volume whose data would be lost with the node, and that no annotation marks as safe to lose.
+    pub local_volume: Option<Symbol>,
+    pub scale_up_delay: Duration,
+    /// Until when `karpenter.sh/do-not-disrupt` protects the pod.
+    pub undisturbed_until: Option<Time>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub key: Key,
@@ -242,23 +253,21 @@ pub struct Pod {
     pub ready: bool,
     /// The end of the grace period. Set once the pod is terminating.
     pub stops_by: Option<Time>,
-    pub grace: Duration,
+    pub options: Interned<PodOptions>,
     /// The number of containers, sidecars included.
     pub containers: u16,
     pub role: PodRole,
     pub owner: Option<Owner>,
     pub safe_to_evict: Option<SafeToEvict>,
-    /// A volume whose data would be lost with the node, and that no annotation marks as safe to lose.
-    pub local_volume: Option<Symbol>,
+
     pub evict_daemon: Option<bool>,
-    pub scale_up_delay: Duration,
+
     /// The pod has an `emptyDir` volume, which `kubectl drain` asks about.
     pub empty_dir: bool,
-    /// Until when `karpenter.sh/do-not-disrupt` protects the pod.
-    pub undisturbed_until: Option<Time>,
+
     /// Whether the pod asks for its replacement to be Ready before it is evicted. `None` if it does not say.
     pub surges: Option<bool>,
-    pub released: Option<Release>,
+    pub released: Option<Box<Release>>,
     pub deletion_cost: DeletionCost,
     /// For a pending pod: the slots whose reserved nodes it tolerates, oldest first. The shape omits these tolerations.
     pub reservations: Box<[Symbol]>,

@@ -185,8 +185,8 @@ fn evictable<'a>(context: &Context<'a>, info: &WorkloadInfo<'a>) -> Option<Findi
                 .is_none_or(|claim| !claim.ephemeral && !claim.modes.includes(model::AccessModes::MANY_NODES))
         })
     };
-    let is_decided =
-        matches!(pod.safe_to_evict, Some(SafeToEvict::Yes | SafeToEvict::No)) || pod.undisturbed_until.is_some();
+    let is_decided = matches!(pod.safe_to_evict, Some(SafeToEvict::Yes | SafeToEvict::No))
+        || pod.options.undisturbed_until.is_some();
     let is_on_its_node = |own: &Pod| {
         own.claims.iter().any(|name| match claims.get(&Key::new(&own.key.namespace, name)).map(|claim| &claim.state) {
             Some(model::ClaimState::Bound(volume)) => {
@@ -197,7 +197,7 @@ fn evictable<'a>(context: &Context<'a>, info: &WorkloadInfo<'a>) -> Option<Findi
     };
     let is_pinned = info.running().all(is_on_its_node)
         || info.is_bare()
-        || (pod.local_volume.is_some() && context.summary.settings.skip_nodes_with_local_storage);
+        || (pod.options.local_volume.is_some() && context.summary.settings.skip_nodes_with_local_storage);
     if is_decided || is_pinned || context.summary.settings.scale_down_disabled || !info.running().any(keeps_data) {
         return None;
     }

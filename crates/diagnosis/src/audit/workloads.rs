@@ -124,7 +124,7 @@ fn pins_its_node<'a>(context: &Context<'a>, info: &WorkloadInfo<'a>) -> Option<F
     } else if ends || info.replicas() == 0 {
         None
     } else {
-        let volume = pod.local_volume.as_ref().filter(|_| settings.skip_nodes_with_local_storage)?;
+        let volume = pod.options.local_volume.as_ref().filter(|_| settings.skip_nodes_with_local_storage)?;
         let message =
             format!("its volume {volume} is on the node's disk, so the nodes that run its pods are not scaled down");
         about(info, Code::LocalStorage, Severity::Info, message, Fix::giving_up(volume))

@@ -35,7 +35,7 @@ impl<'a> Inquiry<'_, 'a> {
         }
         // Offer no annotation for a pod with local data or one that would not be recreated: evicting it could lose data
         // or work that the input does not show.
-        let info = context.workload_of_pod(&pod.key).filter(|info| info.serves() && pod.local_volume.is_none());
+        let info = context.workload_of_pod(&pod.key).filter(|info| info.serves() && pod.options.local_volume.is_none());
         let mark = |remedy, annotations| info.and_then(|info| info.annotate_template(remedy, annotations));
         let unmark = |key: &str, is_in_template: fn(&Pod) -> bool| {
             let command = info.filter(|info| is_in_template(&info.template.pod));
@@ -49,7 +49,7 @@ impl<'a> Inquiry<'_, 'a> {
                 "Run the pod from a Deployment or a Job. If it may be deleted for good, annotate it with \
                  {SAFE_TO_EVICT}=true instead"
             )),
-            Code::LocalStorage => Fix::giving_up(pod.local_volume.as_deref().unwrap_or("its local volume")),
+            Code::LocalStorage => Fix::giving_up(pod.options.local_volume.as_deref().unwrap_or("its local volume")),
             Code::CustomController => Fix::advice(format!(
                 "If the pod's controller can move it safely, have the controller annotate its pods with \
                  {SAFE_TO_EVICT}=true"
@@ -67,7 +67,7 @@ impl<'a> Inquiry<'_, 'a> {
                 mark(Remedy::AllowEviction, json!({SAFE_TO_EVICT: "true"})),
             ),
             Code::NotSafeToEvict => unmark(SAFE_TO_EVICT, |own| own.safe_to_evict.is_some()),
-            Code::DoNotDisrupt => unmark(well_known::DO_NOT_DISRUPT, |own| own.undisturbed_until.is_some()),
+            Code::DoNotDisrupt => unmark(well_known::DO_NOT_DISRUPT, |own| own.options.undisturbed_until.is_some()),
             Code::PdbOverlap => Fix::advice("Narrow the PDBs' selectors, so that only one PDB selects each pod"),
             Code::WaitingForCompletion => Fix::advice("Wait for the pod to finish"),
             Code::SurgeRefused => Fix::advice(format!(

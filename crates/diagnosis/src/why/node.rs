@@ -196,7 +196,9 @@ impl<'a> Inquiry<'_, 'a> {
             let mut broken = pool.nodes.iter().filter(|&&at| context.summary.nodes[at].unhealthy.is_some());
             let has_data = broken.any(|&at| {
                 let mut pods = context.snapshot.pods.on(&context.nodes[at].name).iter();
-                pods.any(|pod| pod.role == PodRole::Ordinary && (pod.local_volume.is_some() || !pod.claims.is_empty()))
+                pods.any(|pod| {
+                    pod.role == PodRole::Ordinary && (pod.options.local_volume.is_some() || !pod.claims.is_empty())
+                })
             });
             let heal = patch_spec(Remedy::Autoheal, &named(Kind::NodePool, &pool.name), json!({"autohealing": true}));
             let fix = Fix::new(

@@ -159,7 +159,7 @@ impl<'a> Inquiry<'_, 'a> {
                     refusal.code,
                     subject,
                     &refusal.message,
-                    pod.grace.max(Duration::from_secs(30)),
+                    pod.options.grace.max(Duration::from_secs(30)),
                 );
             }
             Code::ExcludedByRequirement | Code::NoOffering | Code::PoolLimit | Code::SpotShare => {

@@ -52,7 +52,7 @@ impl<'a> Inquiry<'_, 'a> {
                     Code::VolumeAttachedElsewhere,
                     subject,
                     message + ", which is terminating",
-                    other.grace,
+                    other.options.grace,
                 )));
             }
             Some(info) if info.replicas() == 1 => (". That pod stops only once this one is Ready", recreate(info)),

@@ -140,18 +140,23 @@ impl Pod {
             },
             ready: condition(&status.conditions, "Ready").map_or(assumed_running, Condition::holds),
             stops_by: metadata.deletion_timestamp,
-            grace: Duration::from_secs(
-                spec.termination_grace_period_seconds.map_or(30, |grace| grace.try_into().unwrap_or(1)),
-            ),
+            options: model::Interned::new(model::PodOptions {
+                grace: Duration::from_secs(
+                    spec.termination_grace_period_seconds.map_or(30, |grace| grace.try_into().unwrap_or(1)),
+                ),
+                local_volume: self.local_volume(),
+                scale_up_delay: (metadata.autoscaler_annotation("pod-scale-up-delay"))
+                    .and_then(|delay| model::parse_duration(delay).ok())
+                    .unwrap_or_default(),
+                undisturbed_until: self.undisturbed_until(),
+            }),
             containers: spec.running().count().try_into().unwrap_or(u16::MAX),
             role: self.role(),
             owner: metadata.owner(),
             safe_to_evict: self.safe_to_evict(),
-            local_volume: self.local_volume(),
             empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
-            undisturbed_until: self.undisturbed_until(),
             surges: metadata.choice(well_known::SURGE_ANNOTATION),
-            released: metadata.annotation(well_known::RELEASED_ANNOTATION).and_then(Release::parse),
+            released: metadata.annotation(well_known::RELEASED_ANNOTATION).and_then(Release::parse).map(Box::new),
             deletion_cost: metadata.annotation(well_known::DELETION_COST).map_or(DeletionCost::Unset, |cost| {
                 let is_own = metadata.annotation(well_known::OWN_DELETION_COST) == Some(cost);
                 let value = cost.parse().unwrap_or(0);
@@ -159,9 +164,6 @@ impl Pod {
             }),
             reservations: spec.reservations(),
             evict_daemon: metadata.autoscaler_annotation("enable-ds-eviction").map(|value| value == "true"),
-            scale_up_delay: (metadata.autoscaler_annotation("pod-scale-up-delay"))
-                .and_then(|delay| model::parse_duration(delay).ok())
-                .unwrap_or_default(),
         }
     }
 

@@ -180,7 +180,7 @@ fn of_pods<'a>(
         }
         // Other workloads mostly mount the host to read its logs or its sockets.
         let is_stateful = pod.controller().is_some_and(|id| id.kind == model::Kind::StatefulSet);
-        if let Some(volume) = pod.local_volume.as_ref().filter(|_| is_stateful && !pod.empty_dir) {
+        if let Some(volume) = pod.options.local_volume.as_ref().filter(|_| is_stateful && !pod.empty_dir) {
             let why = format!("{} keeps data on the node, in its hostPath volume {volume}", pod.key);
             forecast.overridden.push((key.clone(), Reason::new(Code::LocalStorage, why)));
         }

@@ -19,7 +19,7 @@ const JOB_WAIT: Duration = Duration::from_hours(1);
 
 /// When a drain stops waiting for a terminating pod.
 pub(crate) fn given_up_at(pod: &Pod) -> Option<Time> {
-    pod.stops_by.map(|stops_by| stops_by + pod.grace + STUCK_AFTER)
+    pod.stops_by.map(|stops_by| stops_by + pod.options.grace + STUCK_AFTER)
 }
 
 /// Whether the pod must be gone before its node is removed.
@@ -162,7 +162,7 @@ pub(crate) fn protection(pod: &Pod, builder: &mut PlanBuilder) -> Option<Reason>
 }
 
 fn do_not_disrupt(pod: &Pod, builder: &mut PlanBuilder) -> Option<Reason> {
-    pod.undisturbed_until.filter(|until| *until == Time::NEVER || !builder.reached(*until))?;
+    pod.options.undisturbed_until.filter(|until| *until == Time::NEVER || !builder.reached(*until))?;
     Some(Reason::new(Code::DoNotDisrupt, format!("{} is marked {}", pod.key, well_known::DO_NOT_DISRUPT)))
 }
 
@@ -303,7 +303,7 @@ fn of_scale_down<'a>(
         && !builder.reached(pod.created + SYSTEM_POD_SETTLES)
     {
         Some((Code::SystemPod, "is a system pod under an hour old, with no disruption budget".into()))
-    } else if let Some(volume) = pod.local_volume.as_ref().filter(|_| settings.skip_nodes_with_local_storage) {
+    } else if let Some(volume) = pod.options.local_volume.as_ref().filter(|_| settings.skip_nodes_with_local_storage) {
         Some((Code::LocalStorage, format!("keeps data on the node, in its volume {volume}")))
     } else if pod.shape.filter.tolerates(&node_config::removing_taint()) && !pod.repels_its_replacement() {
         Some((Code::ToleratesRemoval, "tolerates every taint, so it could come straight back".into()))

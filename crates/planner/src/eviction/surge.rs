@@ -131,7 +131,7 @@ pub(crate) fn restore_abandoned(
             && !snapshot.incomplete.contains(&Kind::ReplicaSet);
         let (key, uid) = (pod.key.clone(), pod.uid.clone());
         let (step, why) = match is_orphan {
-            true => (Step::Evict { pod: key, uid, grace: pod.grace }, "its ReplicaSet is gone"),
+            true => (Step::Evict { pod: key, uid, grace: pod.options.grace }, "its ReplicaSet is gone"),
             false => (Step::RestorePod { pod: key, uid, hash: release.hash.clone() }, "its drain is over"),
         };
         builder.act(step, Reason::new(Code::Reconciled, why), Vec::new());

@@ -235,7 +235,7 @@ fn exclusion(cluster_state: &ClusterState<'_>, pod: &Pod, builder: &mut PlanBuil
             "its scheduling is not modelled, and its scheduler has not reported it unschedulable",
         ));
     }
-    let delay = pod.scale_up_delay.max(cluster_state.settings.new_pod_scale_up_delay);
+    let delay = pod.options.scale_up_delay.max(cluster_state.settings.new_pod_scale_up_delay);
     if !delay.is_zero() && !builder.reached(pod.created + delay) {
         return Some((Code::ScaleUpDelayed, "it is younger than its scale-up delay"));
     }

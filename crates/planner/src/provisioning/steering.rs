@@ -71,7 +71,7 @@ pub(crate) fn can_follow(cluster_state: &ClusterState<'_>, pod: &Pod) -> bool {
     let may_leave_zone =
         |spread: &Spread| spread.topology_key != well_known::HOSTNAME && (!spread.hard || spread.honours_taints);
     (pod.shape.never_preempts || pod.shape.priority <= cluster_state.snapshot.pods.lowest_priority())
-        && pod.scale_up_delay.max(cluster_state.settings.new_pod_scale_up_delay).is_zero()
+        && pod.options.scale_up_delay.max(cluster_state.settings.new_pod_scale_up_delay).is_zero()
         && !pod.shape.spreads.iter().any(may_leave_zone)
         && !is_refused(cluster_state, pod)
 }

@@ -311,7 +311,8 @@ impl<'a> ClusterState<'a> {
         if minor >= Some(35) && state_node.node.ready && free.covers(&pod.shape.requests) {
             return Some(self.now + BINDING_WAIT);
         }
-        let ends = victims.filter_map(|victim| Some(victim.stops_by? - victim.grace + victim.grace.min(longest)));
+        let ends = victims
+            .filter_map(|victim| Some(victim.stops_by? - victim.options.grace + victim.options.grace.min(longest)));
         Some(ends.fold(pod.created, Time::max) + BINDING_WAIT).filter(|until| self.now < *until)
     }
 

@@ -364,7 +364,7 @@ impl Scene {
                 PodEdit::new(snapshot, &pod).stops_by = Some(self.now + grace);
                 self.forced.push(pod.name.to_string());
             }
-            Step::ReleasePod { pod, release, .. } => PodEdit::new(snapshot, &pod).released = Some(release),
+            Step::ReleasePod { pod, release, .. } => PodEdit::new(snapshot, &pod).released = Some(release.into()),
             Step::RestorePod { pod, .. } => PodEdit::new(snapshot, &pod).released = None,
             Step::SteerPod { pod, slot, .. } => {
                 let mut pod = PodEdit::new(snapshot, &pod);

@@ -169,7 +169,7 @@ fn mark_pod(store: &mut Store, id: PodId, hash: Option<Symbol>, release: Option<
             .is_none()
             .then(|| model::Owner { kind: Some(workload.id.kind), name: workload.id.key.name.clone() });
     }
-    (pod.pod.shape, pod.pod.released) = (Shape::new(shape), release);
+    (pod.pod.shape, pod.pod.released) = (Shape::new(shape), release.map(Box::new));
     store.recount(id);
     store.join_budgets(id);
     store.pod_changed(id);

@@ -182,7 +182,7 @@ impl Store {
     /// Starts the pod's termination. A pod without a node is removed at once.
     pub fn delete_pod(&mut self, id: PodId, grace: Option<Duration>) {
         let pod = &self.pods[id];
-        let stops_by = self.now + grace.unwrap_or(pod.pod.grace);
+        let stops_by = self.now + grace.unwrap_or(pod.pod.options.grace);
         if pod.place.is_none() {
             return self.remove_pod(id);
         }

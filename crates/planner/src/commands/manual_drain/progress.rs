@@ -144,7 +144,7 @@ impl Drain {
         let evict_options = EvictOptions {
             reason: Reason::new(Code::Requested, "its node is being drained"),
             event: None,
-            grace: &|pod| options.grace.unwrap_or(pod.grace),
+            grace: &|pod| options.grace.unwrap_or(pod.options.grace),
             deletes: options.disable_eviction,
             broken_before: &|pod| broken_before.filter(|_| !affinity::moves_with_its_siblings(snapshot, pod)),
             keeps_one_ready: false,

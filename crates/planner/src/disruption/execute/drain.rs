@@ -180,11 +180,11 @@ impl<'a> ActiveDrain<'_, 'a> {
             overdue && !(drain_policy.disruption_reason == DisruptionReason::Repair && operation.is_replacement());
 
         let grace = |pod: &Pod| match force_at {
-            Some(time) => pod.grace.min(time.since(now)),
+            Some(time) => pod.options.grace.min(time.since(now)),
             None if drain_policy.disruption_reason.is_scale_down() => {
-                pod.grace.min(cluster_state.settings.max_graceful_termination)
+                pod.options.grace.min(cluster_state.settings.max_graceful_termination)
             }
-            None => pod.grace,
+            None => pod.options.grace,
         };
         let (event, message) = match drain_policy.disruption_reason.is_scale_down() {
             _ if forced => ("ForcedDeletion", "deleting pod: its node's maxTerminationGracePeriod is over"),

@@ -91,7 +91,8 @@ fn objection<'a>(
     let kept = blockers::protection(pod, builder)
         .or(unfinished)
         .or_else(|| blockers::would_fail_its_job(cluster_state.snapshot, pod));
-    let last_call = notice.deadline - (pod.grace + FORCE_BEFORE).min(LAST_CALL).min(notice.deadline.since(started) / 2);
+    let last_call =
+        notice.deadline - (pod.options.grace + FORCE_BEFORE).min(LAST_CALL).min(notice.deadline.since(started) / 2);
     if builder.reached(last_call) {
         return kept.filter(|_| !notice.is_certain);
     }
@@ -147,7 +148,7 @@ pub(crate) fn advance<'a>(
         },
         event: Some(if forced { "ForcedDeletion" } else { "Evicted" }),
         grace: &|pod| {
-            if notice.is_certain { pod.grace.min(notice.deadline.since(now)) } else { pod.grace }
+            if notice.is_certain { pod.options.grace.min(notice.deadline.since(now)) } else { pod.options.grace }
                 .max(Duration::from_secs(1))
         },
         deletes: forced,

@@ -84,7 +84,7 @@ pub(super) fn evict_options(reason: Reason, event: &'static str) -> EvictOptions
     EvictOptions {
         reason,
         event: Some(event),
-        grace: &|pod| pod.grace,
+        grace: &|pod| pod.options.grace,
         deletes: false,
         broken_before: &|_| None,
         keeps_one_ready: true,

@@ -72,7 +72,7 @@ fn victims<'a>(
     let mut movable = daemon_room::movable(controller, node_id, builder);
     movable.retain(|victim| {
         victim.shape.priority <= pod.shape.priority
-            && cluster_state.now + victim.grace < deadline
+            && cluster_state.now + victim.options.grace < deadline
             && workload(victim).is_some_and(|own| can_spare(victim, own) && seen.insert(own))
     });
     daemon_room::fewest(movable, left_after(cluster_state, node_id, pod))
