@@ -17,6 +17,10 @@ use crate::command::{Outcome, command, documents, finish, run};
 const DEADLINE: Duration = Duration::from_mins(2);
 const API: &str = "/apis/poolwright.dev/v1alpha1";
 
+pub fn now() -> model::Time {
+    std::time::SystemTime::now().into()
+}
+
 /// Whether the tests run on a version of Kubernetes before 1.`minor`.
 pub fn is_before(minor: u32) -> bool {
     model::minor_version(&sandbox::Options::default().version().unwrap()) < Some(minor)
@@ -315,7 +319,7 @@ impl Cluster {
     }
 
     pub async fn report(&self, node: &str, condition: &str, status: &str) {
-        let now = model::Time::from(std::time::SystemTime::now());
+        let now = now();
         let condition =
             json!({"type": condition, "status": status, "lastHeartbeatTime": now, "lastTransitionTime": now});
         let (nodes, patch) =

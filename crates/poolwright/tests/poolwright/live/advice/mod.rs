@@ -6,11 +6,11 @@ mod troubles;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use diagnosis::{Command, Finding, Policy, Prospect, Remedy, Severity};
-use model::{ClusterReport, Code, Kind, ObjectRef, Time, Usage};
+use model::{ClusterReport, Code, Kind, ObjectRef, Usage};
 use objects::{Inventory, Notes};
 use operator::{Connection, Target};
 use serde_json::Value;
@@ -33,10 +33,6 @@ const WRITTEN: [&str; 10] = [
 ];
 /// Annotations in which controllers count revisions.
 const COUNTERS: [&str; 2] = ["deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"];
-
-fn now() -> Time {
-    SystemTime::now().into()
-}
 
 fn flatten(path: String, value: &Value, leaves: &mut BTreeMap<String, Value>) {
     match value {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use model::Time;
 use sandbox::Options;
 use serde_json::{Value, json};
 
@@ -109,6 +110,10 @@ impl Case {
             Scale(replicas) => json!({"replicas": replicas}),
             Pause(paused) => json!({"paused": paused}),
         };
+        // The controller orders ReplicaSets by the second of their creation, and within one second by their hash.
+        let sets = cluster.list(&format!("replicasets?labelSelector=app%3D{}", self.name)).await;
+        let newest = sets.iter().map(|set| text(&set["metadata"]["creationTimestamp"]).parse::<Time>().unwrap()).max();
+        eventually("a new ReplicaSet would be the newest", async || Some(now().whole_seconds()) > newest).await;
         cluster.patch(&format!("deployments/{}", self.name), json!({"spec": spec})).await;
     }
 
@@ -118,8 +123,7 @@ impl Case {
         pods.retain(|pod| !is_serving(pod) && image(pod) != "broken");
         pods.sort_by_key(image);
         for pod in pods {
-            let since = model::Time::from(std::time::SystemTime::now());
-            let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": since}]});
+            let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now()}]});
             // The pod may have been deleted since it was listed.
             let _ = cluster
                 .send("PATCH", &format!("pods/{}/status", text(&pod["metadata"]["name"])), json!({"status": status}))
