@@ -143,6 +143,32 @@ async fn ask_the_scheduler(control_plane: &ControlPlane, gates: &str) -> Feasibl
     recorded.lock().unwrap().clone()
 }
 
+/// Whether each pod's status names a claim for each of its templates. The controller of 1.34 can get stuck replacing one
+/// of a pod's entries with the other, so this also writes the entries of the claims that exist.
+async fn have_their_claims(client: &kube::Client) -> bool {
+    let templates = |pod: &Value| {
+        let entries = pod["spec"]["resourceClaims"].as_array().into_iter().flatten();
+        entries.filter(|own| own["resourceClaimName"].is_null()).count()
+    };
+    let named = |pod: &Value| pod["status"]["resourceClaimStatuses"].as_array().map_or(0, Vec::len);
+    let (pods, claims) = (list(client, Kind::Pod).await, list(client, Kind::ResourceClaim).await);
+    let pods = pods["items"].as_array().unwrap();
+    for pod in pods.iter().filter(|pod| (1..templates(pod)).contains(&named(pod))) {
+        let claims = claims["items"].as_array().unwrap().iter().map(|claim| &claim["metadata"]);
+        let by_entry = BTreeMap::from_iter(
+            (claims.filter(|claim| claim["ownerReferences"][0]["uid"] == pod["metadata"]["uid"]))
+                .map(|claim| (claim["annotations"]["resource.kubernetes.io/pod-claim-name"].as_str(), &claim["name"])),
+        );
+        let entries = by_entry.iter().map(|(entry, claim)| json!({"name": entry, "resourceClaimName": claim}));
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        let status = json!({"status": {"resourceClaimStatuses": Value::from_iter(entries)}});
+        request(client, "PATCH", &format!("{}/{name}/status", collection(Kind::Pod, Some("default"))), &status)
+            .await
+            .unwrap();
+    }
+    pods.iter().all(|pod| named(pod) == templates(pod))
+}
+
 /// The feasible and infeasible pairs of a pod and a node, and the codes that the model refused with.
 type Agreement = (usize, usize, BTreeSet<String>);
 
@@ -162,15 +188,7 @@ async fn compare_claims(seed: u64) -> Agreement {
     set_up(&client, &cluster.setting).await;
     let create_with_claims = async |pods: &[Value]| {
         set_up(&client, pods).await;
-        let has_claims = |pod: &Value| {
-            let entries = pod["spec"]["resourceClaims"].as_array().into_iter().flatten();
-            entries.filter(|own| own["resourceClaimName"].is_null()).count()
-                == pod["status"]["resourceClaimStatuses"].as_array().map_or(0, Vec::len)
-        };
-        eventually("claims are made", async || {
-            list(&client, Kind::Pod).await["items"].as_array().unwrap().iter().all(has_claims)
-        })
-        .await;
+        eventually("claims are made", async || have_their_claims(&client).await).await;
     };
     create_with_claims(&cluster.running).await;
     schedule(&control_plane, gates, json!([])).await;
