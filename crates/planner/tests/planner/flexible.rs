@@ -135,6 +135,20 @@ fn requirements_that_match_nothing_name_the_one_at_fault_and_buy_nothing() {
 }
 
 #[test]
+fn no_requirement_is_blamed_when_nothing_is_offered() {
+    let mut types = usual_types();
+    types.iter_mut().for_each(|own| own.offerings.clear());
+    for requirements in [&[][..], &[("poolwright.dev/instance-cpu", "Lt", &["16"][..])]] {
+        let plan = plan_with(types.clone(), [flexible("p", requirements), pod("web-1", 1.0)]);
+        let reason = &plan.misfits[0].1;
+        assert_eq!(
+            (reason.code, reason.message.as_str()),
+            (Code::NoOffering, "no machine type is offered in any zone")
+        );
+    }
+}
+
+#[test]
 fn a_commitment_that_covers_no_offering_is_named() {
     for (node_type, cautions) in [("m5.large", 0), ("m5.larg", 1), ("m7g.large", 1)] {
         let pool = flexible("p", &[]).spec(json!({"committed": [{"nodeType": node_type, "nodes": 1}]}));

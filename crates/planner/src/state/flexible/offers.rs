@@ -49,6 +49,9 @@ pub(crate) fn exclusion(flexible: &Flexible, offer: Offer<'_>, labels: &Labels) 
 
 /// Why the pool can buy nothing at all.
 pub(crate) fn misfit(flexible: &Flexible, catalogue: &Catalogue, labels: &Labels) -> Option<Reason> {
+    if !catalogue.is_partial && catalogue.offers().next().is_none() {
+        return Some(Reason::new(Code::NoOffering, "no machine type is offered in any zone"));
+    }
     // With `NotIn`, a fact that no offering states would exclude nothing.
     let is_unknown = |own: &Requirement| {
         let is_fact = ["karpenter.k8s.aws/", "poolwright.dev/instance-"].iter().any(|start| own.key.starts_with(start));
@@ -79,7 +82,6 @@ pub(crate) fn misfit(flexible: &Flexible, catalogue: &Catalogue, labels: &Labels
     let all = 0..flexible.requirements.len();
     let alone = all.clone().find(|&at| !catalogue.offers().any(|offer| meets(offer, at)));
     let message = match alone {
-        _ if catalogue.offers().next().is_none() => "its provider has no offering".into(),
         Some(at) => {
             let key = &flexible.requirements[at].key;
             let values = std::collections::BTreeSet::from_iter(catalogue.offers().filter_map(|offer| offer.label(key)));
