@@ -1,6 +1,6 @@
 //! Pods that a required pod affinity keeps on the same node. A *follower* must run beside its *leader*.
 
-use model::{Pod, Pods, Snapshot};
+use model::{Pod, PodRole, Pods, Snapshot};
 
 /// The pods on the same node that this pod must run beside, directly or through other leaders.
 pub(crate) fn leaders<'a>(pods: &'a Pods, pod: &Pod) -> Vec<&'a Pod> {
@@ -12,6 +12,15 @@ pub(crate) fn leaders<'a>(pods: &'a Pods, pod: &Pod) -> Vec<&'a Pod> {
         at += 1;
     }
     found
+}
+
+/// Selects the pod and those that must go to the same node: its leaders, and replicas that need one another.
+pub(crate) fn together_with<'a>(pods: &'a Pods, pod: &'a Pod) -> impl Fn(&Pod) -> bool + 'a {
+    let leaders = leaders(pods, pod);
+    move |other| {
+        let is_needed = pod.needs_to_be_beside(other) || leaders.iter().any(|leader| leader.key == other.key);
+        other.key == pod.key || (other.role == PodRole::Ordinary && is_needed)
+    }
 }
 
 fn follows(pod: &Pod, other: &Pod) -> bool {

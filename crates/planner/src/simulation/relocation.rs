@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use model::{Pod, Sizing, well_known};
+use model::{Pod, Resources, Sizing, well_known};
 use scheduling::{Cluster, NodeId, PodInfo};
 
 use crate::{
@@ -56,12 +56,11 @@ impl<'a> SchedulingSimulation<'a> {
             // them on the emptiest nodes, so retry in that order.
             Err(stuck) if !stuck.pod.shape.affinity.is_empty() || matches!(spreads, Spreads::AfterDeletion(_)) => {
                 let mut emptiest = destinations.to_vec();
-                // Prefer nodes with room for the pod and its leaders. A node with much memory but no CPU free looks
-                // empty, yet would take only the leader.
-                let mut together = stuck.pod.shape.requests.clone();
-                affinity::leaders(self.pods, stuck.pod)
-                    .iter()
-                    .for_each(|leader| together.add(&leader.shape.requests, 1));
+                // Prefer nodes with room for the pod and all that must run beside it. A node with much memory but little
+                // CPU free looks empty, yet would take only the first of them.
+                let (is_together, mut together) = (affinity::together_with(self.pods, stuck.pod), Resources::default());
+                let beside = self.bound_pods(source).iter().filter(|(other, _)| is_together(other));
+                beside.for_each(|(other, _)| together.add(&other.shape.requests, 1));
                 emptiest.sort_by_key(|&node_id| {
                     let free = self.cluster.free(node_id);
                     Reverse((!stuck.pod.shape.affinity.is_empty() && free.covers(&together), free.bulk()))
@@ -104,6 +103,7 @@ impl<'a> SchedulingSimulation<'a> {
         for (pod, _) in moving.iter().filter(|_| groups_first) {
             let leaders = affinity::leaders(self.pods, pod);
             grouped.extend(leaders.iter().flat_map(|leader| [&leader.key, &pod.key]));
+            grouped.extend(pod.needs_to_be_beside(pod).then_some(&pod.key));
         }
         moving.sort_by_cached_key(|(pod, _)| {
             let depth = Reverse(affinity::leaders(self.pods, pod).len());
@@ -305,15 +305,11 @@ impl<'a> SchedulingSimulation<'a> {
                 group.template.weight.map_or(i64::MAX, |price| (price.0 as f64 * nodes.ceil()) as i64),
             )
         });
-        let leaders = affinity::leaders(self.pods, pod);
-        let goes_too = |other: &Pod| {
-            let is_needed = pod.needs_to_be_beside(other) || leaders.iter().any(|leader| leader.key == other.key);
-            other.key == pod.key || (other.role == model::PodRole::Ordinary && is_needed)
-        };
+        let goes_too = affinity::together_with(self.pods, pod);
         pools.into_iter().any(|pool| {
             let (before, node_id, was_closed) =
                 (self.upcoming.len(), self.add_node(cluster_state, pool), self.closed[source]);
-            let trial = self.relocate(source, goes_too, &[node_id], spreads);
+            let trial = self.relocate(source, &goes_too, &[node_id], spreads);
             let fits = trial.map(|moves| self.move_back(source, moves)).is_ok();
             self.closed[source] = was_closed;
             if !fits {

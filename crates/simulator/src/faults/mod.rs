@@ -228,6 +228,7 @@ fn the_messy_seeds_that_once_broke_a_rule_pass() {
         (7407, "each swap removed one node, and gave back five that it had bought"),
         (7919, "a node was still Ready when its provider first answered without its machine, and stayed for ever"),
         (8056, "no plan was made when a failure was forgotten"),
+        (8552, "another pod took the room of replicas that must share a node, and a roll never ended"),
         (8565, "a list that was older than two operations made the operator forget them"),
         (10907, "headroom bought back each empty node that scale-down removed"),
         (12573, "expiry never rested, because its surges were all cancelled"),
