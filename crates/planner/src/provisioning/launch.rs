@@ -33,7 +33,7 @@ pub(crate) fn advance(
         let actions = builder.plan.actions.len();
         let is_live = cluster_state.mode == PlanMode::Live && pool.unmanaged_reason.is_none() && !pool.is_flexible();
         if is_live && !(order.nodes == 0 && crate::provisioning::idle_groups::delete(cluster_state, pool, builder)) {
-            configure_group(pool, builder);
+            configure_group(cluster_state, pool, builder);
             follow_launches(cluster_state, simulation, pool, builder);
             // This can wait for a quiet moment, and must never hold up an order.
             if order.nodes == 0 && pool.ordering().is_none() && builder.plan.actions.len() == actions {
@@ -73,19 +73,29 @@ pub(crate) fn advance(
     }
 }
 
-fn configure_group(pool: &PoolState<'_>, builder: &mut PlanBuilder) {
+fn configure_group(cluster_state: &ClusterState<'_>, pool: &PoolState<'_>, builder: &mut PlanBuilder) {
     let spec = &pool.template.group_spec;
     let answered = pool.view.is_some_and(|view| view.error.is_none());
     // Create a group only after the status records it as new. Otherwise, after a restart, it would look adopted.
     // A flexible pool's group is created only once the status lists it, so that a crash cannot leave it behind.
     let is_wanted = pool.offering.is_none()
-        || (pool.offer.is_some()
-            && pool.stored_offering().is_some()
-            && (pool.group.is_some() || pool.ordering().is_some()));
+        || (pool.stored_offering().is_some()
+            && ((pool.offer.is_some() && (pool.group.is_some() || pool.ordering().is_some()))
+                || is_missed(cluster_state, pool)));
     if answered && is_wanted && pool.size_is_recorded() && !pool.is_configured() {
         let reason = Reason::new(Code::Reconciled, "new machines should match the pool's spec");
         builder.act(Step::ConfigureGroup { pool: pool.key.clone(), spec: Box::new(spec.clone()) }, reason, Vec::new());
     }
+}
+
+/// Whether the group no longer exists, while an operation or a node waits to hear that its machine is gone. A group of
+/// tagged machines ends with its last machine if the operator restarts. Only an empty group can give that answer.
+fn is_missed(cluster_state: &ClusterState<'_>, pool: &PoolState<'_>) -> bool {
+    let mut operations = cluster_state.snapshot.operations.values();
+    pool.group.is_none()
+        && pool.catalogue.is_some()
+        && (operations.any(|own| own.is_open() && pool.is_subject_of(own))
+            || cluster_state.not_at_rest_in(pool).any(|own| !own.node.ready))
 }
 
 /// Has the provider mark the machines that have a node. The mark outlives the cluster's own records.

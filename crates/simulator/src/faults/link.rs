@@ -13,6 +13,7 @@ use crate::{
     api_server::reads::object,
     client::{listing, serve},
     cluster::SimulatedCluster,
+    components::cloud::SimGroup,
     faults::{
         checker::{self, Checker, Rule, Violation},
         injected_bugs::{Bug, Tampering},
@@ -186,6 +187,9 @@ impl Link {
         let now = cluster.store.now;
         checker.look(cluster);
         if self.engine.is_none() && self.starts <= now {
+            // As on AWS and Hetzner, where a group is only its machines' tags and what the operator remembers.
+            let has_machines = |own: &SimGroup| !own.virtual_group.group.machines.is_empty();
+            cluster.cloud.groups.retain(|_, own| own.offering.is_none() || has_machines(own));
             let engine = self.engine.insert(Engine::new(false));
             if checker.outcomes.quirks.tells_its_version {
                 engine.handle(Input::ApiServerVersion("v1.35.3".into()), now);

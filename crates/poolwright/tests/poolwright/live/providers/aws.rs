@@ -131,6 +131,36 @@ async fn a_pool_lives_its_life_though_the_operator_is_killed_at_each_call() {
     aws.validate("aws_models.py").await;
 }
 
+/// A group is only its machines' tags, so a new operator finds no group once the last of them has gone.
+#[tokio::test]
+async fn what_waits_for_the_last_machine_of_a_group_ends_though_it_went_while_the_operator_was_down() {
+    let (mut cluster, aws) = start().await;
+    let pool = flexible(json!({"provider": "aws", "providerOptions": aws_options()}));
+    cluster.apply([pool, settings(json!({})), deployment("web", 1, json!({"cpu": 3}))]).await;
+    let lose_the_machine = |cluster: &mut Cluster| {
+        cluster.kill_operator();
+        let id = aws.state().hosts.all[0].id.clone();
+        aws.state().hosts.end(&id, "Client.UserInitiatedShutdown");
+        aws.state().hosts.all.clear();
+        cluster.start_operator(&FLAGS[..1]);
+    };
+    cluster.start_operator(&FLAGS[..1]);
+    let node = format!("nodes/{}", at_rest(&cluster, 1, 1).await[0]);
+    cluster.annotate(&node, "delay-deletion.cluster-autoscaler.kubernetes.io/test", Some("true")).await;
+    cluster.scale("web", 0).await;
+    cluster.operation("Remove", "Deleting").await;
+    lose_the_machine(&mut cluster);
+    cluster.operation("Remove", "Succeeded").await;
+    cluster.settled_at(0).await;
+
+    aws.state().hosts.cloud = None;
+    cluster.patch("autoscalers/default", json!({"spec": {"maxNodeProvisionTime": "10s"}})).await;
+    cluster.scale("web", 1).await;
+    cluster.operation("Launch", "Arriving").await;
+    lose_the_machine(&mut cluster);
+    assert_eq!(cluster.operation("Launch", "Failed").await["status"]["code"], "never-joined");
+}
+
 fn cluster_policy(flags: &[&str]) -> String {
     crate::command::run(&[&["aws", "policy", "--region=us-east-1", "--cluster-name", CLUSTER], flags].concat(), "")
         .json()
@@ -242,11 +272,12 @@ async fn a_thousand_machines_are_ordered_within_the_rate_limits_and_a_throttled_
     println!("1,000 machines took {} calls: {:?}", aws.calls().values().sum::<usize>(), aws.calls());
     assert_eq!((aws.calls()["CreateFleet"], aws.state().throttled), (6, 0));
 
-    aws.state().exhaust("CreateFleet", 2.0);
+    aws.state().exhausted.insert("CreateFleet", 3);
     cluster.patch("nodepools/p100", json!({"spec": {"size": 101}})).await;
     eventually("one more is ordered", async || aws.state().hosts.all.len() > 1000).await;
     let operations = cluster.list("nodeoperations").await;
-    assert!(aws.state().throttled > 0 && operations.iter().all(|own| own["status"]["phase"] != "Failed"));
+    assert_eq!(aws.state().exhausted["CreateFleet"], 0);
+    assert!(operations.iter().all(|own| own["status"]["phase"] != "Failed"), "{operations:?}");
     assert_eq!((aws.state().hosts.all.len(), operations.len()), (1001, 5));
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use providers::{AwsSettings, Settings};
@@ -44,6 +44,8 @@ pub struct Aws {
     /// By action: the tokens that were left, and when.
     buckets: BTreeMap<String, (f64, Instant)>,
     pub throttled: usize,
+    /// By action: how many more requests find its bucket used up by another program of the account.
+    pub exhausted: BTreeMap<&'static str, usize>,
 }
 
 fn form(call: &Call) -> Form {
@@ -98,7 +100,8 @@ impl Aws {
         };
         let (left, at) = self.buckets.entry(bucket.into()).or_insert((burst, Instant::now()));
         (*left, *at) = ((*left + at.elapsed().as_secs_f64() * refill).min(burst), Instant::now());
-        if *left < count {
+        let taken_by_others = self.exhausted.get_mut(bucket).filter(|requests| **requests > 0);
+        if taken_by_others.map(|requests| *requests -= 1).is_some() || *left < count {
             self.throttled += 1;
             return Err("RequestLimitExceeded");
         }
@@ -106,13 +109,8 @@ impl Aws {
         Ok(())
     }
 
-    /// As if another program of the account had used the bucket up, and gone on for `seconds`.
-    pub fn exhaust(&mut self, bucket: &str, seconds: f64) {
-        self.buckets.insert(bucket.into(), (-5.0 * seconds, Instant::now()));
-    }
-
     pub fn send(&mut self, source: &str, kind: &str, detail: Value) {
-        let event = json!({"source": source, "detail-type": kind, "time": Time::from(SystemTime::now()).whole_seconds(), "detail": detail});
+        let event = json!({"source": source, "detail-type": kind, "time": now().whole_seconds(), "detail": detail});
         self.messages.insert(format!("{:?}", Instant::now()), (event, Instant::now()));
     }
 
