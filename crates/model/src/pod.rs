@@ -259,12 +259,9 @@ pub struct Pod {
     pub role: PodRole,
     pub owner: Option<Owner>,
     pub safe_to_evict: Option<SafeToEvict>,
-
     pub evict_daemon: Option<bool>,
-
     /// The pod has an `emptyDir` volume, which `kubectl drain` asks about.
     pub empty_dir: bool,
-
     /// Whether the pod asks for its replacement to be Ready before it is evicted. `None` if it does not say.
     pub surges: Option<bool>,
     pub released: Option<Box<Release>>,

@@ -1,8 +1,5 @@
 //! Moving from other controllers, and away again.
 
-use std::time::SystemTime;
-
-use model::Time;
 use serde_json::{Value, json};
 
 use super::cluster::*;
@@ -40,7 +37,7 @@ async fn rivals_are_named_and_what_cluster_autoscaler_left_is_taken_over_once_it
     // A Cluster Autoscaler that a platform runs is visible only through its status ConfigMap.
     cluster.kill_operator();
     cluster.scale("autoscaler", 0).await;
-    let written = Time::from(SystemTime::now()).to_string().replace('T', " ").replace('Z', " +0000 UTC");
+    let written = now().to_string().replace('T', " ").replace('Z', " +0000 UTC");
     let metadata = json!({"name": "cluster-autoscaler-status", "annotations": {"cluster-autoscaler.kubernetes.io/last-updated": written}});
     let (config_maps, data) =
         ("/api/v1/namespaces/kube-system/configmaps", json!({"status": "nodeGroups:\n- name: other\n"}));

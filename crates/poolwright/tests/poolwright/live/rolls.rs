@@ -1,6 +1,6 @@
 //! Rolls on the sandbox.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use model::Time;
 use serde_json::{Value, json};
@@ -85,7 +85,7 @@ async fn a_blocked_roll_names_its_blocker_and_under_force_passes_it_at_the_deadl
 #[tokio::test]
 async fn an_old_node_waits_for_the_window_the_freeze_and_the_emergency_stop() {
     let cluster = Cluster::serving_on(1, json!({})).await;
-    let later = (Time::from(SystemTime::now()) + Duration::from_hours(3)).to_string();
+    let later = (now() + Duration::from_hours(3)).to_string();
     let window = json!({"start": later[11..16], "duration": "1h", "timeZone": "UTC"});
     change(&cluster, json!({"maxNodeAge": "10s", "maintenanceWindows": [window]})).await;
     cluster.condition("p", "Rolling", "WindowClosed").await;

@@ -151,9 +151,10 @@ async fn have_their_claims(client: &kube::Client) -> bool {
         entries.filter(|own| own["resourceClaimName"].is_null()).count()
     };
     let named = |pod: &Value| pod["status"]["resourceClaimStatuses"].as_array().map_or(0, Vec::len);
-    let (pods, claims) = (list(client, Kind::Pod).await, list(client, Kind::ResourceClaim).await);
+    let pods = list(client, Kind::Pod).await;
     let pods = pods["items"].as_array().unwrap();
     for pod in pods.iter().filter(|pod| (1..templates(pod)).contains(&named(pod))) {
+        let claims = list(client, Kind::ResourceClaim).await;
         let claims = claims["items"].as_array().unwrap().iter().map(|claim| &claim["metadata"]);
         let by_entry = BTreeMap::from_iter(
             (claims.filter(|claim| claim["ownerReferences"][0]["uid"] == pod["metadata"]["uid"]))

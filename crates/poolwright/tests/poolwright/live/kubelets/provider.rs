@@ -5,7 +5,6 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command},
     sync::{Arc, Mutex},
-    time::SystemTime,
 };
 
 use axum::{Json, Router, body::Bytes, http::Uri, routing::post};
@@ -17,7 +16,10 @@ use tonic::{
     transport::{Server, server::TcpIncoming},
 };
 
-use crate::live::providers::grpc_server::{self, bytes, field, number};
+use crate::live::{
+    cluster::now,
+    providers::grpc_server::{self, bytes, field, number},
+};
 
 pub const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kubelets");
 
@@ -148,8 +150,7 @@ impl Rack {
         self.made += 1;
         let id = Symbol::from(format!("{group}-{}", self.made));
         self.power_on(&id);
-        let machine =
-            Machine::new(&id, &format!("rack://{id}"), MachineState::Running, model::Time::from(SystemTime::now()));
+        let machine = Machine::new(&id, &format!("rack://{id}"), MachineState::Running, now());
         self.group
             .machines
             .push(Machine { machine_spec: self.spec.as_ref().unwrap().machine_spec.clone(), ..machine }.into());

@@ -1,7 +1,5 @@
 //! The contract that every provider must meet, however its API misbehaves.
 
-use std::time::SystemTime;
-
 use axum::{Json, Router, http::StatusCode, routing::post};
 use model::{Capability, Group, GroupCall, GroupRef, MachineState, Provider, ProviderFault, Symbol};
 use providers::{
@@ -23,11 +21,11 @@ struct Subject {
 }
 
 fn resize(from: u32, to: u32) -> GroupCall {
-    GroupCall::Resize { from, to, decided: SystemTime::now().into(), token: None }
+    GroupCall::Resize { from, to, decided: now(), token: None }
 }
 
 fn delete(machine: &Symbol) -> GroupCall {
-    GroupCall::DeleteMachine { machine: machine.clone(), node: None, decided: SystemTime::now().into() }
+    GroupCall::DeleteMachine { machine: machine.clone(), node: None, decided: now() }
 }
 
 impl Subject {

@@ -1,8 +1,8 @@
 //! Behaviour that is specific to externalgrpc.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use model::{GroupCall, GroupRef, MachineState, Provider, ProviderFault, Time};
+use model::{GroupCall, GroupRef, MachineState, Provider, ProviderFault};
 use providers::{GrpcSettings, Providers, Settings};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use serde_json::json;
@@ -20,7 +20,7 @@ async fn call(providers: &Providers, call: GroupCall) -> Result<Group, model::Pr
 }
 
 fn resize(from: u32, to: u32) -> GroupCall {
-    GroupCall::Resize { from, to, decided: SystemTime::now().into(), token: None }
+    GroupCall::Resize { from, to, decided: now(), token: None }
 }
 
 #[tokio::test]
@@ -37,7 +37,7 @@ async fn the_older_template_is_read_and_a_missing_group_or_an_inherited_order_ch
 
     let missing = call("q", GroupCall::Read).await.unwrap_err();
     assert!(missing.fault == ProviderFault::Gone && missing.message.ends_with("it has: p"));
-    let decided = Time::from(SystemTime::now()) - Duration::from_mins(10);
+    let decided = now() - Duration::from_mins(10);
     let inherited = call("p", GroupCall::Resize { from: 0, to: 1, decided, token: None }).await.unwrap_err();
     assert_eq!((inherited.fault, cluster.machines_created()), (ProviderFault::Retry, 0));
 }
@@ -125,7 +125,7 @@ async fn an_increase_that_outlasts_its_operator_and_its_launch_is_sent_once() {
 
     // As if no operator had run until the launch's deadline. The next operator plans the launch again.
     let name = text(&cluster.operation("Launch", "Ordering").await["metadata"]["name"]);
-    let overdue = json!({"status": {"deadline": Time::from(SystemTime::now()).whole_seconds()}});
+    let overdue = json!({"status": {"deadline": now().whole_seconds()}});
     cluster.patch(&format!("nodeoperations/{name}"), overdue).await;
     cluster.start_operator(&[&flag]);
     cluster.operation("Launch", "Cancelled").await;
@@ -150,8 +150,7 @@ async fn each_of_aws_stock_outs_shows_and_one_deletion_withdraws_it() {
         let is_sold_out = |machine: &&model::Machine| matches!(&machine.state, MachineState::Failed(error) if error.fault == ProviderFault::OutOfStock);
         assert_eq!(machines.iter().map(AsRef::as_ref).filter(is_sold_out).count(), 3);
         for machine in machines {
-            let delete =
-                GroupCall::DeleteMachine { machine: machine.id.clone(), node: None, decided: SystemTime::now().into() };
+            let delete = GroupCall::DeleteMachine { machine: machine.id.clone(), node: None, decided: now() };
             let after = call(&providers, delete).await.unwrap();
             assert_eq!((after.target, after.machines.len()), (0, 0));
         }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use model::{Effect, MachineState, Taint};
@@ -26,17 +26,7 @@ pub struct Host {
 impl Host {
     pub fn new(id: String, node_type: &str, zone: &str) -> Self {
         let (node_type, zone, (is_spot, image, tags, ended)) = (node_type.into(), zone.into(), Default::default());
-        Self {
-            id,
-            node_type,
-            zone,
-            is_spot,
-            image,
-            tags,
-            created: SystemTime::now().into(),
-            started: Instant::now(),
-            ended,
-        }
+        Self { id, node_type, zone, is_spot, image, tags, created: now(), started: Instant::now(), ended }
     }
 
     pub fn node(&self) -> String {
