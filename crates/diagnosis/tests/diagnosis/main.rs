@@ -10,3 +10,4 @@ mod harm;
 mod rightsize;
 mod specs;
 mod why;
+mod why_codes;
