@@ -1,6 +1,6 @@
 //! The cluster state: every pool and node, which pool each node belongs to, and whether disruption is halted.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use model::{
     Capability, CapacityType, Code, Expander, Kind, Money, ObjectRef, Operation, OperationType, Pod, Reason, Resources,
@@ -70,6 +70,8 @@ pub(crate) struct ClusterState<'a> {
     rollouts: OnceCell<Rollouts>,
     cost_per_pod: OnceCell<f64>,
     load_changed: OnceCell<Option<Time>>,
+    /// The first time at which a saving that this plan put off, because the load is changing, becomes worth it.
+    pub next_saving: Cell<Option<Time>>,
 }
 
 /// Sums over all machines. A machine counts from its order until its deletion is confirmed.
@@ -159,6 +161,7 @@ impl<'a> ClusterState<'a> {
             rollouts: OnceCell::new(),
             cost_per_pod: OnceCell::new(),
             load_changed: OnceCell::new(),
+            next_saving: Cell::new(None),
         };
         cluster_state.add_shortlisted_groups(seeks_savings, builder);
         PoolState::inherit(&mut cluster_state.pools, builder);

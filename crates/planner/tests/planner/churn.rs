@@ -105,7 +105,10 @@ fn a_saving_of_many_evictions_waits_until_its_workload_has_kept_its_size() {
     scene.snapshot.scaled.insert(decode(&replica_set("web", 12)).0, scene.now);
     scene.now = scene.now + Duration::from_mins(55);
     assert_eq!(scene.live().keeps("p-1"), Code::LoadChanging);
-    assert_eq!(scene.wait("10m").tainted(model::well_known::UNNEEDED_TAINT).len(), 1);
+    // The next plan is due at the moment when the wait ends.
+    scene.now = model::Time(scene.live().wake.unwrap().0 - 1);
+    assert_eq!(scene.live().keeps("p-1"), Code::LoadChanging);
+    assert_eq!(scene.wait("1ms").tainted(model::well_known::UNNEEDED_TAINT).len(), 1);
 }
 
 #[test]

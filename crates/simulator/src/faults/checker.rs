@@ -17,7 +17,7 @@ use crate::{
     faults::{
         QUIET,
         mess::LASTING_TAINT,
-        outcomes::{Outcomes, is_refused},
+        outcomes::{Outcomes, is_refused, local_volume},
     },
     store::nodes::SimNode,
 };
@@ -445,14 +445,20 @@ impl Checker {
 
     /// `view` is the operator's snapshot.
     pub fn is_clean(&self, cluster: &SimulatedCluster, view: &Snapshot) -> Result<(), Violation> {
-        for (_, known) in
+        // A Node that is kept for its local data keeps its group, though its machine is gone.
+        let holds_data = |group: &Symbol| {
+            let mut nodes = cluster.store.nodes_by_name.values().map(|&node_id| &cluster.store.nodes[node_id].node);
+            nodes.any(|node| node.listed_group() == Some(group) && local_volume(cluster, &node.name).is_some())
+        };
+        for (name, known) in
             cluster.cloud.groups.iter().filter(|(name, known)| !is_let_go(&cluster.store, name, &known.pool))
         {
             let idle = known.virtual_group.group.machines.iter().find(|machine| {
                 machine.state != MachineState::Running || !cluster.store.nodes_by_name.contains_key(&machine.id)
             });
             require(idle.is_none(), Rule::NothingLeaks, cluster, || format!("{idle:?} has no node"))?;
-            let is_unused = known.offering.is_some() && known.virtual_group.group.machines.is_empty();
+            let is_unused =
+                known.offering.is_some() && known.virtual_group.group.machines.is_empty() && !holds_data(name);
             require(!is_unused, Rule::NothingLeaks, cluster, || format!("the group of {:?} is empty", known.offering))?;
         }
         // A Node without a machine is unusable anyway, so its taints do not matter.

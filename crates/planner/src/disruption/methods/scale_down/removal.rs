@@ -13,7 +13,7 @@ use crate::{
                 candidates::{self, Candidate},
                 consolidation::{search::SwapCandidate, swaps},
                 limits::{ScaleDownLimits, delay},
-                worth::{self, Effort},
+                worth::Effort,
             },
             unregistered,
         },
@@ -49,7 +49,6 @@ pub(crate) fn plan<'a>(
         };
         return cluster_state.not_at_rest().map(|(node_id, _)| node_id).filter(is_unneeded).collect();
     }
-    worth::wake_while_load_settles(cluster_state, builder);
     controller.simulation.place_placeholders(cluster_state, placeholders);
     let mut unneeded = BTreeSet::new();
     let mut keep = |builder: &mut PlanBuilder, node_id: NodeId, reason: Reason, timer_runs: bool| {
@@ -200,6 +199,9 @@ pub(crate) fn plan<'a>(
     }
     for SwapCandidate { candidate, reason, is_unneeded, .. } in swap_candidates {
         keep(builder, candidate.node_id, reason, is_unneeded);
+    }
+    if let Some(time) = cluster_state.next_saving.get() {
+        builder.reached(time);
     }
     // Keep the timers of these nodes, in case their operations fail to be stored.
     unneeded.extend(started);

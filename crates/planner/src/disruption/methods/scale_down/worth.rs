@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use model::{Code, Money, Pod, Reason, Time, counted};
 
-use crate::{plan::builder::PlanBuilder, state::cluster::ClusterState};
+use crate::state::cluster::ClusterState;
 
 /// An eviction that saves this many times the cost of the cluster's average pod is worth it at once.
 const WORTH_IT_AT_ONCE: f64 = 1.4;
@@ -44,8 +44,11 @@ impl Effort {
         }
         let scaled = self.scaled.max(cluster_state.load_changed())?;
         let shortfall = WORTH_IT_AT_ONCE * cluster_state.cost_per_pod() * self.evictions as f64 / saving.as_f64();
-        let wait = wait(cluster_state, (SHORTEST_WAIT * shortfall).min(LONGEST_WAIT));
-        (shortfall > 1.0 && cluster_state.now < scaled + wait).then_some(Objection::LoadChanging)
+        let until = scaled + wait(cluster_state, (SHORTEST_WAIT * shortfall).min(LONGEST_WAIT));
+        (shortfall > 1.0 && cluster_state.now < until).then(|| {
+            cluster_state.next_saving.update(|next| Some(next.map_or(until, |next| next.min(until))));
+            Objection::LoadChanging
+        })
     }
 }
 
@@ -63,13 +66,5 @@ impl Objection {
                 Reason::new(Code::LoadChanging, format!("{offer} is too little while its workloads are being scaled"))
             }
         }
-    }
-}
-
-/// Asks for further scans until every wait has ended.
-pub(crate) fn wake_while_load_settles(cluster_state: &ClusterState<'_>, builder: &mut PlanBuilder) {
-    let scaled = cluster_state.snapshot.scaled.values().take_while(|_| cluster_state.settings.consolidation).max();
-    if scaled.is_some_and(|scaled| builder.now < *scaled + wait(cluster_state, LONGEST_WAIT)) {
-        builder.reached(builder.now + wait(cluster_state, 1.0));
     }
 }
