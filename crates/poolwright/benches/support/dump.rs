@@ -102,13 +102,29 @@ fn application(at: usize, nodes: usize) -> Vec<Value> {
     objects
 }
 
-/// Each node has 30 pods.
+fn daemon_set(name: &'static str, nodes: usize) -> impl Iterator<Item = Value> {
+    let (labels, requests) = (json!({"app": name}), json!({"cpu": "50m", "memory": "128Mi"}));
+    let container = json!({"name": "main", "image": "example.com/agent:1", "resources": {"requests": requests}});
+    let spec = json!({"containers": [container], "tolerations": [{"operator": "Exists"}]});
+    let set = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}});
+    let counts = json!({"desiredNumberScheduled": nodes, "updatedNumberScheduled": nodes, "numberAvailable": nodes});
+    let pods = (0..nodes).map(move |at| {
+        let status = json!({"phase": "Running", "conditions": conditions(&["Ready", "PodScheduled"], "True")});
+        let mut pod = stored("v1", "Pod", &format!("{name}-{at}"), spec.clone(), status);
+        (pod["metadata"]["labels"], pod["spec"]["nodeName"]) = (labels.clone(), json!(format!("node-{at}")));
+        owned(pod, "DaemonSet", name)
+    });
+    pods.chain([stored("apps/v1", "DaemonSet", name, set, counts)])
+}
+
+/// Each node has 30 pods of Deployments, and two of DaemonSets.
 pub fn write(nodes: usize) -> Result<NamedTempFile> {
     let (file, applications) =
         (NamedTempFile::new()?, (0..nodes * 30 / REPLICAS).flat_map(|at| application(at, nodes)));
+    let daemons = ["logs", "network"].into_iter().flat_map(|name| daemon_set(name, nodes));
     let mut out = BufWriter::new(file.reopen()?);
     out.write_all(br#"{"apiVersion": "v1", "kind": "List", "items": ["#)?;
-    for (at, item) in (0..3).map(pool).chain((0..nodes).map(node)).chain(applications).enumerate() {
+    for (at, item) in (0..3).map(pool).chain((0..nodes).map(node)).chain(applications).chain(daemons).enumerate() {
         let mut text = Vec::new();
         let indented = serde_json::ser::PrettyFormatter::with_indent(b"    ");
         item.serialize(&mut serde_json::Serializer::with_formatter(&mut text, indented))?;
