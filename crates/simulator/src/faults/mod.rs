@@ -258,7 +258,7 @@ fn no_fault_makes_the_operator_unsafe() {
 fn no_fault_makes_flexible_pools_unsafe() {
     try_seeds(
         Clusters::Flexible,
-        20,
+        22,
         &["for interrupted", "machine reclaimed", "fallback", "group deleted", "for consolidated"],
     );
 }
